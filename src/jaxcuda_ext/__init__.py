@@ -1,0 +1,1 @@
+"""Run hand-written CUDA kernels from JAX."""

@@ -1,0 +1,58 @@
+"""What is known about compiled code: plain data shared by the readers and the planner."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+class Kind(enum.Enum):
+    """What a kernel parameter takes."""
+
+    POINTER = enum.auto()
+    SCALAR = enum.auto()  # bool, integer, enum, floating-point or complex, of a known dtype
+    AGGREGATE = enum.auto()  # a struct or vector by value
+    INTEGER = enum.auto()  # PTX's .u32 and the like: either sign, and a pointer too at 8 bytes
+    BITS = enum.auto()  # only the size is known
+
+
+@dataclass(frozen=True)
+class ParamSpec:
+    """One kernel parameter."""
+
+    kind: Kind
+    size: int
+    type: str  # as shown to users: "const float*", ".u32", "8 bytes"
+    name: str | None = None
+    # A SCALAR's own dtype, or a POINTER's element (float32 for float4*). None points to anything.
+    dtype: np.dtype[Any] | None = None
+    points_to_const: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One kernel, as its PTX or cubin describes it. None stands for unknown or undeclared."""
+
+    symbol: str
+    params: tuple[ParamSpec, ...]
+    static_shared_bytes: int | None = None
+    uses_dynamic_shared: bool | None = None
+    max_threads: int | None = None
+    required_block: tuple[int, int, int] | None = None
+    required_cluster: tuple[int, int, int] | None = None
+    registers: int | None = None
+    # Module variables in global memory that this kernel may write; each call resets them.
+    variables: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CompiledKernel:
+    """A kernel and the code that holds it. At least one of `cubin` and `ptx` is not empty."""
+
+    name: str  # readable: "ns::reduce<float, 256>"
+    entry: Entry
+    cubin: bytes  # a cubin or a fatbin
+    ptx: str
+    arch: str
+    log: str = ""
