@@ -1,0 +1,78 @@
+# Every target sets up what it needs, so each works in a fresh clone.
+#
+#   make demo    run examples/quickstart.py
+#   make test    run the tests; PYTEST_ARGS go to pytest
+#   make lint    ruff, mypy and clang-format
+#   make stub    regenerate the type stub of the C++ core
+#
+# JAX=0.10.2 pins jax. EXTRA=cuda13, cuda12 or compiler overrides the choice made from the driver.
+
+PYTHON ?= python3
+VENV ?= .venv
+JAX ?=
+PYTEST_ARGS ?=
+STUB ?= src/jaxcuda_ext/_core.pyi
+ifndef EXTRA
+EXTRA := $(shell scripts/choose_extra.sh)
+endif
+
+# Pinned, because their output changes between releases.
+TOOLS := ruff==0.17.8 mypy==2.5.0 clang-format==23.1.5 nanobind==3.1.0
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+REQUIREMENTS := '.[$(EXTRA),test]' $(if $(JAX),jax==$(JAX) jaxlib==$(JAX))
+SOURCES := pyproject.toml CMakeLists.txt \
+	$(sort $(shell find csrc src -type f -not -path '*/__pycache__/*'))
+CXX_FILES := $(filter %.h %.hpp %.cc %.cpp %.cu %.cuh,$(shell find csrc tests -type f))
+
+installed_version = $$($(BIN)/python -c "import importlib.metadata as m; print(m.version('$(1)'))")
+
+ifeq ($(EXTRA),compiler)
+export JAX_PLATFORMS := cpu
+TEST_SET_UP := $(VENV)/.xla-gpu-compiler
+endif
+
+.PHONY: demo test lint stub FORCE
+.DELETE_ON_ERROR:
+
+demo: $(VENV)/.project
+	$(BIN)/python examples/quickstart.py
+
+test: $(VENV)/.project $(TEST_SET_UP)
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.project $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@echo $(BIN)/clang-format --dry-run --Werror on $(words $(CXX_FILES)) files
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+stub: $(VENV)/.project $(VENV)/.tools
+	$(BIN)/python -m nanobind.stubgen -m jaxcuda_ext._core -o $(STUB)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "$(PYTHON) is not Python 3.11 or newer. Name one: make PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+# Rewritten only when it would change. It catches what file times miss: deletions and settings.
+$(VENV)/.inputs: FORCE | $(BIN)/pip
+	@echo $(REQUIREMENTS) $(SOURCES) "$$SKBUILD_CMAKE_DEFINE" > $@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+
+$(VENV)/.project: $(VENV)/.inputs $(SOURCES)
+	$(INSTALL) $(REQUIREMENTS)
+	@touch $@
+
+# XLA can compile for a GPU that is not there, given its plugin and nvcc.
+$(VENV)/.xla-gpu-compiler: $(VENV)/.project
+	$(INSTALL) jax-cuda13-plugin==$(call installed_version,jaxlib) \
+		jax-cuda13-pjrt==$(call installed_version,jaxlib) \
+		"cuda-toolkit[nvcc,nvvm]==$(call installed_version,cuda-toolkit)"
+	@touch $@
+
+$(VENV)/.tools: Makefile | $(VENV)/.project
+	$(INSTALL) $(TOOLS)
+	@touch $@
