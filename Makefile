@@ -26,7 +26,7 @@ SOURCES := pyproject.toml CMakeLists.txt \
 	$(sort $(shell find csrc src -type f -not -path '*/__pycache__/*'))
 CXX_FILES := $(filter %.h %.hpp %.cc %.cpp %.cu %.cuh,$(shell find csrc tests -type f))
 
-installed_version = $$($(BIN)/python -c "import importlib.metadata as m; print(m.version('$(1)'))")
+JAXLIB_VERSION := $$($(BIN)/python -c 'import jaxlib.version as v; print(v.__version__)')
 
 ifeq ($(EXTRA),compiler)
 export JAX_PLATFORMS := cpu
@@ -51,6 +51,7 @@ lint: $(VENV)/.project $(VENV)/.tools
 
 stub: $(VENV)/.project $(VENV)/.tools
 	$(BIN)/python -m nanobind.stubgen -m jaxcuda_ext._core -o $(STUB)
+	$(BIN)/ruff format --quiet --config pyproject.toml $(STUB)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -66,11 +67,11 @@ $(VENV)/.project: $(VENV)/.inputs $(SOURCES)
 	$(INSTALL) $(REQUIREMENTS)
 	@touch $@
 
-# XLA can compile for a GPU that is not there, given its plugin and nvcc.
+# XLA can compile for a GPU that is not there, given its plugin and nvcc. Naming the other CUDA
+# wheels too lets pip settle on one release that has them all.
 $(VENV)/.xla-gpu-compiler: $(VENV)/.project
-	$(INSTALL) jax-cuda13-plugin==$(call installed_version,jaxlib) \
-		jax-cuda13-pjrt==$(call installed_version,jaxlib) \
-		"cuda-toolkit[nvcc,nvvm]==$(call installed_version,cuda-toolkit)"
+	$(INSTALL) jax-cuda13-plugin==$(JAXLIB_VERSION) jax-cuda13-pjrt==$(JAXLIB_VERSION) \
+		'cuda-toolkit[nvcc,nvvm,nvrtc,nvjitlink,cudart,cccl,crt]>=13.0,<14'
 	@touch $@
 
 $(VENV)/.tools: Makefile | $(VENV)/.project
