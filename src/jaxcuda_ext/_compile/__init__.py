@@ -1,0 +1,20 @@
+"""From source, PTX or a binary to a kernel with a typed signature. Needs no driver and no JAX."""
+
+from jaxcuda_ext._compile.arch import check_arch
+from jaxcuda_ext._compile.binary_unit import BinaryUnit
+from jaxcuda_ext._compile.ptx_unit import PtxUnit
+from jaxcuda_ext._compile.records import CompiledKernel, Entry, Kind, ParamSpec
+from jaxcuda_ext._compile.source_unit import SourceUnit
+from jaxcuda_ext._compile.unit import Unit
+
+__all__ = [
+    "BinaryUnit",
+    "CompiledKernel",
+    "Entry",
+    "Kind",
+    "ParamSpec",
+    "PtxUnit",
+    "SourceUnit",
+    "Unit",
+    "check_arch",
+]

@@ -1,0 +1,166 @@
+"""Compiles CUDA C++ with NVRTC, through the disk cache."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jaxcuda_ext._compile import cache, toolkit
+from jaxcuda_ext._compile.includes import is_current, scan_includes
+from jaxcuda_ext._compile.options import Options
+from jaxcuda_ext._compile.std_headers import STD_HEADERS
+from jaxcuda_ext._errors import CompileError
+
+_UNDEFINED_INTEGER_TYPE = re.compile(r'identifier "u?int(8|16|32|64|ptr)_t" is undefined')
+_MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
+_CUDA_HEADER = re.compile(r"cuda[/_]|cub/|nv/|crt/|mma\.h|cooperative_groups")
+
+
+@dataclass(frozen=True)
+class Program:
+    """Source text, the name that its includes are relative to, and how to compile it."""
+
+    text: str
+    filename: str
+    options: Options
+
+
+@dataclass(frozen=True)
+class Output:
+    cubin: bytes
+    ptx: str
+    log: str
+    symbols: tuple[str, ...]  # one for each name expression
+
+
+class RejectedError(CompileError):
+    """NVRTC ran, and found errors in the source or the name expressions."""
+
+
+def compile_program(
+    program: Program, arch: str, expressions: Sequence[str] = (), *, names_only: bool = False
+) -> Output:
+    """Compiles `program`, instantiating `expressions`. `names_only` generates no code."""
+    library = toolkit.nvrtc()
+    options = program.options
+    flags = [f"--gpu-architecture={arch}", *options.flags]
+    flags += [f"--include-path={folder}" for folder in toolkit.header_dirs()]
+    if library.version >= (12, 9) and not {"--no-cache", "-no-cache"} & set(flags):
+        flags.append("--no-cache")  # NVRTC's own cache would start the driver
+    if names_only:
+        flags.append("--fdevice-syntax-only")
+    source_dir = os.path.dirname(program.filename)
+    headers = {
+        name: text
+        for name, text in STD_HEADERS.items()
+        if not any(os.path.isfile(os.path.join(folder, name)) for folder in options.include_dirs)
+    }
+
+    key = cache.make_key(
+        library.version, library.build, program.text, program.filename, flags, expressions, headers
+    )
+    manifest = None
+    if options.cacheable and library.build and cache.max_bytes():
+        if (output := _load(key)) is not None:
+            return output
+        manifest = scan_includes(program.text, source_dir, options, toolkit.header_dirs(), headers)
+
+    cache.logger.debug("compiling %s for %s %s", program.filename, arch, " ".join(expressions))
+    try:
+        output = _run(program, flags, headers, expressions, names_only)
+    except RejectedError as error:
+        # Kernels written for nvcc often get uint32_t through some other header. Declaring it
+        # for everyone would clash with kernels written for NVRTC, which declare their own.
+        if not _UNDEFINED_INTEGER_TYPE.search(error.log):
+            raise
+        flags.append("--pre-include=stdint.h")
+        output = _run(program, flags, headers, expressions, names_only)
+        text = f"#include <stdint.h>\n{program.text}"
+        after = scan_includes(text, source_dir, options, toolkit.header_dirs(), headers)
+        manifest = None if manifest is None or after is None else after | manifest
+
+    # A header edited during the compilation leaves it unknown which version was compiled.
+    if manifest is not None and is_current(manifest):
+        notes = json.dumps([manifest, output.log, output.symbols])
+        cache.store(key, [notes.encode(), output.cubin, output.ptx.encode()])
+    return output
+
+
+def _load(key: str) -> Output | None:
+    parts = cache.load(key)
+    if parts is None:
+        return None
+    notes, cubin, ptx = parts
+    manifest, log, symbols = json.loads(notes)
+    return Output(cubin, ptx.decode(), log, tuple(symbols)) if is_current(manifest) else None
+
+
+def _run(
+    program: Program,
+    flags: Sequence[str],
+    headers: Mapping[str, str],
+    expressions: Sequence[str],
+    names_only: bool,
+) -> Output:
+    api = toolkit.nvrtc().api
+    (handle,) = _checked(
+        api.nvrtcCreateProgram(
+            program.text.encode(errors="surrogateescape"),
+            os.fsencode(program.filename),
+            len(headers),
+            [text.encode() for text in headers.values()],
+            [name.encode() for name in headers],
+        )
+    )
+
+    def fetch(what: str) -> bytes:
+        (size,) = _checked(getattr(api, f"nvrtcGet{what}Size")(handle))
+        buffer = bytearray(size)
+        if size:
+            _checked(getattr(api, f"nvrtcGet{what}")(handle, buffer))
+        return bytes(buffer)
+
+    def fetch_text(what: str) -> str:
+        return fetch(what).rstrip(b"\0").decode(errors="replace")
+
+    try:
+        encoded = [expression.encode() for expression in expressions]
+        for expression in encoded:
+            _checked(api.nvrtcAddNameExpression(handle, expression))
+        (status,) = api.nvrtcCompileProgram(handle, len(flags), list(map(os.fsencode, flags)))
+        log = fetch_text("ProgramLog").strip()
+        if status != api.nvrtcResult.NVRTC_SUCCESS:
+            raise _failure(program, flags[0].partition("=")[2], status.name, log)
+        symbols = tuple(_checked(api.nvrtcGetLoweredName(handle, e))[0].decode() for e in encoded)
+        if names_only:
+            return Output(b"", "", log, symbols)
+        return Output(fetch("CUBIN"), fetch_text("PTX"), log, symbols)
+    finally:
+        api.nvrtcDestroyProgram(handle)
+
+
+def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    if int(result[0]) != 0:
+        raise CompileError(f"NVRTC failed with {result[0].name}")
+    return result[1:]
+
+
+def _failure(program: Program, arch: str, status: str, log: str) -> CompileError:
+    library = toolkit.nvrtc()
+    message = "NVRTC {}.{} could not compile {} for {}".format(
+        *library.version, program.filename, arch
+    )
+    if "--gpu-architecture" in log:
+        (numbers,) = _checked(library.api.nvrtcGetSupportedArchs())
+        return CompileError(f"{message}. It supports {', '.join(f'sm_{n}' for n in numbers)}.", log)
+    if status != "NVRTC_ERROR_COMPILATION":
+        return CompileError(f"{message} ({status}):", log)
+    if missing := _MISSING_HEADER.search(log):
+        if _CUDA_HEADER.match(missing[1]):
+            advice = f"If it is one of CUDA's, a header package is missing. {toolkit.INSTALL_HINT}"
+        else:
+            advice = "Add its folder to include_dirs, or remove the include if it is for host code."
+        return CompileError(f"{message}: {missing[1]} was not found. {advice}", log)
+    return RejectedError(f"{message}:", log)

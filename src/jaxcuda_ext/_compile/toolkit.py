@@ -1,0 +1,114 @@
+"""Finds NVIDIA's compilers and headers, which are optional and so are imported on first use."""
+
+import functools
+import glob
+import importlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from jaxcuda_ext._errors import CompileError
+
+INSTALL_HINT = (
+    "Install it with `pip install 'jaxcuda-ext[cuda13]'` (or [cuda12]), or with "
+    "`pip install 'jaxcuda-ext[compiler]'` on a machine with no GPU."
+)
+# Each group of headers by its name in cuda.pathfinder, and a file that shows it is in a folder.
+_HEADER_GROUPS = {"cudart": "cuda_fp16.h", "cccl": "cuda/std/cstdint", "nvcc": "crt/mma.h"}
+
+
+class MissingLibraryError(CompileError):
+    """NVRTC, nvJitLink or their Python bindings are not installed."""
+
+
+@dataclass(frozen=True)
+class Library:
+    api: Any  # the module in cuda.bindings
+    path: str
+    version: tuple[int, int]
+    # Tells builds of one version apart. None where the file is unknown: then nothing is cached.
+    build: str | None
+
+
+@functools.cache
+def nvrtc() -> Library:
+    api, path = _load("nvrtc", "Compiling CUDA C++ needs NVRTC")
+    _, major, minor = api.nvrtcVersion()
+    builtins = glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "libnvrtc-builtins*"))
+    return Library(api, path, (major, minor), _identify([path, *sorted(builtins)]))
+
+
+@functools.cache
+def nvjitlink() -> Library:
+    api, path = _load("nvJitLink", "Assembling PTX needs nvJitLink")
+    major, minor = api.version()
+    return Library(api, path, (major, minor), _identify([path]))
+
+
+@functools.cache
+def header_dirs() -> tuple[str, ...]:
+    """Where CUDA's headers are. Those of the same release as NVRTC are preferred."""
+    found: list[str] = []
+    for group, marker in _HEADER_GROUPS.items():
+        folders = []
+        for folder in _candidates(group):
+            if os.path.isfile(os.path.join(folder, marker)):
+                folders.append(folder)
+                if _distance_from_nvrtc(folder) == 0:
+                    break
+        if folders:
+            found.append(min(folders, key=_distance_from_nvrtc))
+    return tuple(dict.fromkeys(found))
+
+
+def _load(name: str, need: str) -> tuple[Any, str]:
+    try:
+        api = importlib.import_module(f"cuda.bindings.{name.lower()}")
+        loaded = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name)
+    except (ImportError, OSError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        message = f"{need}, which was not found ({reason}). {INSTALL_HINT}"
+        raise MissingLibraryError(message) from error
+    return api, loaded.abs_path or ""
+
+
+def _identify(paths: list[str]) -> str | None:
+    # The libraries run to 100 MB each, too much to hash at every start.
+    try:
+        files = [(os.path.realpath(path), os.stat(path)) for path in paths]
+    except OSError:
+        return None
+    return repr([(path, status.st_size, status.st_mtime_ns) for path, status in files])
+
+
+def _candidates(group: str) -> Iterator[str]:
+    """Folders that may hold `group`, nearest to NVRTC first."""
+    library = nvrtc()
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(library.path)))
+    wheels = os.path.dirname(prefix)  # CUDA 12 gives each wheel a folder of its own
+    roots = [prefix, *(os.path.join(wheels, f"cuda_{w}") for w in ("runtime", "cccl", "nvcc"))]
+    roots += filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
+    roots += ["/usr/local/cuda-{}.{}".format(*library.version), "/usr/local/cuda"]
+    for root in roots:
+        yield os.path.join(root, "include")
+        yield os.path.join(root, "include", "cccl")
+    # Last, because it may start a subprocess.
+    if folder := importlib.import_module("cuda.pathfinder").find_nvidia_header_directory(group):
+        yield folder
+
+
+@functools.cache
+def _distance_from_nvrtc(folder: str) -> int:
+    """How far the headers' release is from NVRTC's, in CUDART_VERSION's units."""
+    major, minor = nvrtc().version
+    for relative in (".", "..", "../../cuda_runtime/include"):
+        try:
+            with open(os.path.join(folder, relative, "cuda_runtime_api.h"), "rb") as file:
+                match = re.search(rb"#\s*define\s+CUDART_VERSION\s+(\d+)", file.read())
+        except OSError:
+            continue
+        if match:
+            return abs(int(match[1]) // 10 * 10 - (major * 1000 + minor * 10))
+    return 500  # unknown: worse than another minor release, better than another major one
