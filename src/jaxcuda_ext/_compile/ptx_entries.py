@@ -99,7 +99,7 @@ def _writable(variables: list[Variable]) -> tuple[str, ...]:
         variable.name
         for variable in variables
         if variable.space == ".global"
-        and not variable.extern
+        and variable.size
         and variable.type not in HANDLE_TYPES
         and not is_constant_data(variable.name, variable.size)
     }

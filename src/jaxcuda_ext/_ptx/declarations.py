@@ -2,11 +2,13 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from jaxcuda_ext._ptx.scanner import Scanner, ptx_error
 from jaxcuda_ext._ptx.syntax import Span, Variable
 
+SPACES = frozenset({".global", ".const", ".shared", ".local", ".tex"})
 HANDLE_TYPES = frozenset({".texref", ".samplerref", ".surfref"})
 _TYPE_BYTES = {
     **{f".{kind}{bits}": bits // 8 for kind in "bsu" for bits in (8, 16, 32, 64)},
@@ -15,15 +17,15 @@ _TYPE_BYTES = {
     **dict.fromkeys(HANDLE_TYPES, 8),
 }
 _VECTOR_LENGTHS = {".v2": 2, ".v4": 4, ".v8": 8}
-_POINTEE_SPACES = frozenset({".global", ".shared", ".const", ".local"})
 _MAX_RANK = 32
+_MAX_NUMBERED = 256
 
 _EXPRESSION = re.compile(r"[^,;{}]*+")
 _PUNCTUATION = re.compile(r"[,{}]")
 # The look-behind passes over the usual `ld.shared`, which leaves few matches to examine.
 _SPACE = re.compile(r"\.(?<!\w\.)(?:shared|global|const)\b")
 # The number is the end of a .loc, which takes no semicolon.
-_STATEMENT_BOUNDARY = re.compile(r"(?:[;{}:]|\s[0-9]+|(?P<extern>\.extern))\Z")
+_STATEMENT_BOUNDARY = re.compile(r"(?:[;{}:]|(?P<align>\.align)?\s+[0-9]+)\Z")
 
 
 class _Element(NamedTuple):
@@ -35,11 +37,15 @@ class _Element(NamedTuple):
 
 def read_variables(scanner: Scanner, *, extern: bool) -> list[Variable]:
     """Reads a statement such as `.global .u32 a, b[2] = {1, 2};`."""
+    align = _read_alignment(scanner) if scanner.accept(".align") else None
+    if scanner.token not in SPACES:
+        raise scanner.unexpected("a function or a variable")
     space = scanner.take()
-    element = _read_element(scanner)
-    variables = [_read_declarator(scanner, space, element, extern)]
-    while scanner.accept(","):
-        variables.append(_read_declarator(scanner, space, element, extern))
+    element = _read_element(scanner, align)
+    variables: list[Variable] = []
+    while not variables or scanner.accept(","):
+        variable = _read_declarator(scanner, space, element, extern)
+        variables += _read_numbered(scanner, variable) if scanner.accept("<") else [variable]
     scanner.expect(";")
     return variables
 
@@ -65,11 +71,12 @@ def read_body_variables(scanner: Scanner, body: Span) -> tuple[Variable, ...]:
     variables = []
     offset = body.start - 1
     while match := _SPACE.search(scanner.code, offset, body.end):
-        before = scanner.code[offset : match.start()].rstrip()[-24:]
+        end = offset + len(scanner.code[offset : match.start()].rstrip())
+        boundary = _STATEMENT_BOUNDARY.search(scanner.code, max(offset, end - 32), end)
         offset = match.end()
-        if boundary := _STATEMENT_BOUNDARY.search(before):
-            scanner.seek(match.start())
-            variables += read_variables(scanner, extern=bool(boundary["extern"]))
+        if boundary:
+            scanner.seek(boundary.start() if boundary["align"] else match.start())
+            variables += read_variables(scanner, extern=False)
             offset = scanner.code.rindex(";", offset, scanner.start)
     scanner.seek(resume)
     return tuple(variables)
@@ -85,9 +92,24 @@ def skip_attribute(scanner: Scanner) -> None:
         depth += {"(": 1, ")": -1}.get(scanner.take(), 0)
 
 
-def _read_element(scanner: Scanner) -> _Element:
+def _read_alignment(scanner: Scanner) -> int:
+    value = scanner.integer()
+    if value.bit_count() != 1:
+        raise ptx_error(scanner.line, f"the alignment {value} is not a power of two")
+    return value
+
+
+def _read_numbered(scanner: Scanner, stem: Variable) -> list[Variable]:
+    """Expands `a<2>` into `a0` and `a1`."""
+    count = scanner.integer()
+    scanner.expect(">")
+    if not 1 <= count <= _MAX_NUMBERED:
+        raise ptx_error(stem.line, f"declare {stem.name}<{count}> as an array instead")
+    return [replace(stem, name=f"{stem.name}{index}") for index in range(count)]
+
+
+def _read_element(scanner: Scanner, align: int | None = None) -> _Element:
     scalar = vector = ""
-    align = None
     is_pointer = False
     while scanner.token.startswith("."):
         if scanner.token in _TYPE_BYTES and not scalar:
@@ -95,14 +117,12 @@ def _read_element(scanner: Scanner) -> _Element:
         elif scanner.token in _VECTOR_LENGTHS:
             vector = scanner.take()
         elif scanner.accept(".align"):
-            value = scanner.integer()
-            if value.bit_count() != 1:
-                raise ptx_error(scanner.line, f"the alignment {value} is not a power of two")
+            value = _read_alignment(scanner)
             if not is_pointer:  # after .ptr, it describes what is pointed to
                 align = value
         elif scanner.accept(".ptr"):
             is_pointer = True
-            if scanner.token in _POINTEE_SPACES:
+            if scanner.token in SPACES:
                 scanner.take()
         elif scanner.accept(".attribute"):
             skip_attribute(scanner)
@@ -117,8 +137,6 @@ def _read_element(scanner: Scanner) -> _Element:
 def _read_declarator(scanner: Scanner, space: str, element: _Element, extern: bool) -> Variable:
     line = scanner.line
     name = scanner.name()
-    if scanner.token == "<":
-        raise ptx_error(line, f"declare the variables {name}<N> one by one, or as an array")
     shape: list[int | None] = []
     while scanner.accept("["):
         if len(shape) == _MAX_RANK:

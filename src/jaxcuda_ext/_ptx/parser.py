@@ -3,6 +3,7 @@
 import re
 
 from jaxcuda_ext._ptx.declarations import (
+    SPACES,
     read_body_variables,
     read_params,
     read_variables,
@@ -15,8 +16,7 @@ _VERSION = re.compile(r"([0-9]{1,3})\.([0-9]{1,3})")
 _ARCH = re.compile(r"(?:sm|compute)_([0-9]{2,4}[a-z]?)")
 _LINKAGES = frozenset({".extern", ".visible", ".weak", ".common"})
 _FUNCTIONS = frozenset({".entry", ".func"})
-_SPACES = frozenset({".global", ".const", ".shared", ".local", ".tex"})
-_DECLARATION_STARTS = _LINKAGES | _FUNCTIONS | _SPACES
+_DECLARATION_STARTS = _LINKAGES | _FUNCTIONS | SPACES | {".align"}
 
 
 def parse_ptx(text: str) -> PtxModule:
@@ -81,8 +81,6 @@ def _read_target(scanner: Scanner) -> str:
 
 def _read_path(scanner: Scanner) -> str:
     path = scanner.string()
-    if scanner.token.startswith('"'):  # LLVM may give the folder and the file apart
-        path += "/" + scanner.string()
     if scanner.accept(","):
         scanner.integers()  # a timestamp and a size
     return path
@@ -116,12 +114,10 @@ def _read_declaration(
         elif function.body is not None:
             problem = f"{function.name} is already defined on line {earlier.line}"
             raise ptx_error(function.line, problem)
-    elif scanner.token in _SPACES:
+    else:
         for variable in read_variables(scanner, extern=extern):
             if not extern or variable.name not in variables:
                 variables[variable.name] = variable
-    else:
-        raise scanner.unexpected("a function or a variable")
 
 
 def _read_function(scanner: Scanner) -> Function:
@@ -133,7 +129,8 @@ def _read_function(scanner: Scanner) -> Function:
     name = scanner.name()
     params = read_params(scanner)
     directives = _read_directives(scanner)
-    if scanner.accept(";"):
+    # The assembler lets a declaration go without its semicolon.
+    if scanner.accept(";") or scanner.token in _DECLARATION_STARTS:
         return Function(name, is_entry, params, returns, directives, line, None, None, ())
     body_line = scanner.line
     body = scanner.block()

@@ -33,8 +33,10 @@ class References:
         seen = {kernel}
         pending = [kernel]
         while pending:
-            edges = self._named_by(pending.pop())
-            self._steps_left -= len(edges)
+            symbol = pending.pop()
+            edges = self._named_by(symbol)
+            function = self._module.functions.get(symbol)
+            self._steps_left -= len(edges) + (len(function.variables) if function else 0)
             if edges and self._steps_left < 0:
                 return None
             new = edges - seen
