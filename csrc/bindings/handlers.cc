@@ -1,0 +1,46 @@
+#include <nanobind/stl/pair.h>
+
+#include "bindings/bindings.h"
+#include "ffi/launch_handler.h"
+
+namespace jx {
+namespace {
+
+using Capsules = nb::typed<nb::dict, nb::str, nb::object>;
+
+nb::capsule capsule(XLA_FFI_Handler* handler) {
+  return nb::capsule(reinterpret_cast<void*>(handler));
+}
+
+}  // namespace
+
+void bind_handlers(nb::module_& module) {
+  module.def(
+      "ffi_version", [] { return std::pair(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR); },
+      "The version of XLA's FFI headers that this build used.");
+
+  module.def(
+      "launch_stages",
+      [] {
+        const StatefulHandler handler = launch_handler();
+        Capsules stages;
+        stages["instantiate"] = capsule(handler.instantiate);
+        stages["initialize"] = capsule(handler.initialize);
+        stages["execute"] = capsule(handler.execute);
+        return stages;
+      },
+      "The launch handler, for jax.ffi.register_ffi_target.");
+
+  module.def(
+      "launch_state_type",
+      [] {
+        const StatefulHandler handler = launch_handler();
+        Capsules type;
+        type["type_id"] = nb::capsule(handler.state_id);
+        type["type_info"] = nb::capsule(handler.state_info);
+        return type;
+      },
+      "The launch handler's state, for jax.ffi.register_ffi_type.");
+}
+
+}  // namespace jx

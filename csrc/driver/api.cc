@@ -1,0 +1,92 @@
+#include "driver/api.h"
+
+#include <dlfcn.h>
+
+#include <cstdio>
+
+namespace jx {
+namespace {
+
+const char* name_of(const Driver& api, CUresult result) {
+  const char* name = nullptr;
+  return api.GetErrorName(result, &name) == CUDA_SUCCESS ? name : "an unknown CUDA error";
+}
+
+std::string describe(const Driver& api, CUresult result) {
+  std::string text = name_of(api, result);
+  const char* words = nullptr;
+  if (api.GetErrorString(result, &words) == CUDA_SUCCESS) text += std::string(" (") + words + ")";
+  return text;
+}
+
+// Whether a kernel fault caused this result. The context then fails every later call with it.
+bool is_fault(CUresult result) {
+  return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_ASSERT ||
+         (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+Driver open_driver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    throw NoDeviceError(std::string("no CUDA driver was found (") + dlerror() +
+                        "). Install NVIDIA's driver, or run on a machine with a GPU.");
+  }
+  auto lookup =
+      reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+  auto resolve = [&](const char* name, int version) {
+    void* function = nullptr;
+    if (lookup == nullptr ||
+        lookup(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) !=
+            CUDA_SUCCESS ||
+        function == nullptr) {
+      throw NoDeviceError(std::string("the CUDA driver lacks ") + name +
+                          ". Update it to one that supports CUDA 12 or newer.");
+    }
+    return function;
+  };
+
+  Driver api;
+#define JX_RESOLVE(name, version) \
+  api.name = reinterpret_cast<PFN_cu##name##_v##version>(resolve("cu" #name, version));
+  JX_DRIVER_FUNCTIONS(JX_RESOLVE)
+#undef JX_RESOLVE
+
+  if (CUresult result = api.Init(0); result != CUDA_SUCCESS) {
+    throw NoDeviceError("the CUDA driver did not start: " + describe(api, result) +
+                        ". Check nvidia-smi and CUDA_VISIBLE_DEVICES.");
+  }
+  return api;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver api = open_driver();
+  return api;
+}
+
+std::string driver_version() {
+  int version = 0;
+  check(driver().DriverGetVersion(&version), "reading the driver's version");
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
+
+std::string describe(CUresult result) { return describe(driver(), result); }
+
+void throw_cuda_error(CUresult result, std::string_view action) {
+  std::string message = std::string(action) + " failed: " + describe(result) + ".";
+  if (is_fault(result)) {
+    message +=
+        " A kernel faulted, now or earlier, and this process can no longer use the GPU. Run under"
+        " compute-sanitizer, or with CUDA_LAUNCH_BLOCKING=1, to find which.";
+  }
+  throw CudaError(message, static_cast<int>(result), name_of(driver(), result));
+}
+
+void warn_on_failure(CUresult result, const char* action) noexcept {
+  // A driver that has shut down, or a faulted context, has nothing left to release.
+  if (result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED || is_fault(result)) return;
+  std::fprintf(stderr, "jaxcuda_ext: %s failed: %s\n", action, name_of(driver(), result));
+}
+
+}  // namespace jx

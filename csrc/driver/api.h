@@ -1,0 +1,66 @@
+// The CUDA driver, opened at run time so that the package imports without one.
+#pragma once
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include <string>
+#include <string_view>
+
+#include "driver/errors.h"
+
+namespace jx {
+
+// Each function is resolved at the version that its type names. Members drop the "cu" prefix,
+// which keeps them clear of the macros by which cuda.h renames many functions.
+#define JX_DRIVER_FUNCTIONS(X)    \
+  X(CtxGetCurrent, 4000)          \
+  X(CtxPopCurrent, 4000)          \
+  X(CtxPushCurrent, 4000)         \
+  X(DeviceGet, 2000)              \
+  X(DeviceGetAttribute, 2000)     \
+  X(DeviceGetCount, 2000)         \
+  X(DevicePrimaryCtxRetain, 7000) \
+  X(DriverGetVersion, 2020)       \
+  X(FuncGetAttribute, 2020)       \
+  X(FuncSetAttribute, 9000)       \
+  X(GetErrorName, 6000)           \
+  X(GetErrorString, 6000)         \
+  X(Init, 2000)                   \
+  X(LaunchKernel, 4000)           \
+  X(MemAlloc, 3020)               \
+  X(MemFree, 3020)                \
+  X(MemcpyDtoDAsync, 3020)        \
+  X(ModuleGetFunction, 2000)      \
+  X(ModuleGetGlobal, 3020)        \
+  X(ModuleLoadDataEx, 2010)       \
+  X(ModuleUnload, 2000)           \
+  X(StreamGetCtx, 9020)
+
+struct Driver {
+#define JX_DECLARE(name, version) PFN_cu##name##_v##version name = nullptr;
+  JX_DRIVER_FUNCTIONS(JX_DECLARE)
+#undef JX_DECLARE
+};
+
+// Opens and initialises the driver on first use. Throws NoDeviceError if that fails.
+const Driver& driver();
+
+// The newest CUDA release that the driver supports, as in "13.0".
+std::string driver_version();
+
+// The result's constant and the driver's words for it.
+std::string describe(CUresult result);
+
+[[noreturn]] void throw_cuda_error(CUresult result, std::string_view action);
+
+// `action` completes "... failed", as in "creating a stream".
+inline void check(CUresult result, std::string_view action) {
+  if (result != CUDA_SUCCESS) [[unlikely]]
+    throw_cuda_error(result, action);
+}
+
+// For destructors, which must not throw.
+void warn_on_failure(CUresult result, const char* action) noexcept;
+
+}  // namespace jx

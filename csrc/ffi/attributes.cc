@@ -1,0 +1,66 @@
+#include "ffi/attributes.h"
+
+#include <iterator>
+#include <sstream>
+#include <utility>
+
+#include "driver/errors.h"
+
+namespace jx {
+namespace {
+
+LaunchError bad_attribute(std::string_view name, std::string_view problem) {
+  return LaunchError("attribute '" + std::string(name) + "' " + std::string(problem));
+}
+
+uint32_t narrow(std::string_view name, int64_t value) {
+  if (value < 0 || !std::in_range<int32_t>(value)) throw bad_attribute(name, "is out of range");
+  return static_cast<uint32_t>(value);
+}
+
+}  // namespace
+
+template <typename T>
+T AttributeReader::read(std::string_view name) {
+  auto value = attributes_.get<T>(name);
+  if (!value.has_value()) throw bad_attribute(name, "is missing or has the wrong type");
+  read_.emplace(name);
+  return *value;
+}
+
+std::string AttributeReader::bytes(std::string_view name) {
+  return std::string(read<std::string_view>(name));
+}
+
+std::vector<std::string> AttributeReader::words(std::string_view name) {
+  std::istringstream text(bytes(name));
+  return {std::istream_iterator<std::string>(text), {}};
+}
+
+uint32_t AttributeReader::number(std::string_view name) {
+  return narrow(name, read<int64_t>(name));
+}
+
+std::vector<uint32_t> AttributeReader::numbers(std::string_view name) {
+  std::vector<uint32_t> values;
+  for (int64_t value : read<xla::ffi::Span<const int64_t>>(name)) {
+    values.push_back(narrow(name, value));
+  }
+  return values;
+}
+
+std::array<uint32_t, 3> AttributeReader::extent(std::string_view name) {
+  std::vector<uint32_t> values = numbers(name);
+  if (values.size() != 3) throw bad_attribute(name, "does not hold three numbers");
+  return {values[0], values[1], values[2]};
+}
+
+void AttributeReader::refuse_unread() const {
+  for (std::string_view name : attributes_) {
+    if (!read_.contains(name)) {
+      throw bad_attribute(name, "is unknown. A newer release made this program: upgrade to run it");
+    }
+  }
+}
+
+}  // namespace jx

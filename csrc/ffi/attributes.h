@@ -1,0 +1,36 @@
+// Reads a custom call's attributes. They may come from a saved program, so each is checked.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "xla/ffi/api/ffi.h"
+
+namespace jx {
+
+class AttributeReader {
+ public:
+  explicit AttributeReader(xla::ffi::Dictionary attributes) : attributes_(attributes) {}
+
+  std::string bytes(std::string_view name);
+  std::vector<std::string> words(std::string_view name);
+  uint32_t number(std::string_view name);
+  std::vector<uint32_t> numbers(std::string_view name);
+  std::array<uint32_t, 3> extent(std::string_view name);
+
+  // An attribute from a newer release could change the result, so it must not be ignored.
+  void refuse_unread() const;
+
+ private:
+  template <typename T>
+  T read(std::string_view name);
+
+  xla::ffi::Dictionary attributes_;
+  std::set<std::string, std::less<>> read_;
+};
+
+}  // namespace jx

@@ -1,0 +1,126 @@
+#include "ffi/launch_handler.h"
+
+#include <exception>
+#include <memory>
+#include <utility>
+
+#include "ffi/attributes.h"
+#include "runtime/call_site.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace jx {
+namespace {
+
+namespace ffi = xla::ffi;
+
+// What the widest vector load needs.
+constexpr uintptr_t kAlignment = 16;
+
+struct LaunchState {
+  static inline ffi::TypeId id = {};
+
+  std::string name;
+  CallSite site;
+};
+
+XLA_FFI_TypeInfo state_info = ffi::MakeTypeInfo<LaunchState>();
+
+LaunchPlan read_plan(AttributeReader& reader) {
+  LaunchPlan plan;
+  plan.grid = reader.extent("grid");
+  plan.block = reader.extent("block");
+  plan.shared_bytes = reader.number("shared_memory");
+  plan.params = reader.bytes("params");
+  plan.param_sizes = reader.numbers("param_sizes");
+  const std::vector<uint32_t> offsets = reader.numbers("pointer_offsets");
+  const std::vector<uint32_t> buffers = reader.numbers("pointer_buffers");
+  if (offsets.size() != buffers.size()) throw LaunchError("the pointer lists differ in length");
+  for (size_t i = 0; i < offsets.size(); ++i) plan.pointers.push_back({offsets[i], buffers[i]});
+  return plan;
+}
+
+// Runs when XLA compiles or deserialises a program, perhaps with no GPU.
+ffi::ErrorOr<std::unique_ptr<LaunchState>> instantiate(ffi::Dictionary attributes) {
+  try {
+    AttributeReader reader(attributes);
+    std::unique_ptr<LaunchState> state(new LaunchState{
+        reader.bytes("name"),
+        CallSite({reader.bytes("cubin"), reader.bytes("ptx")}, reader.bytes("symbol"),
+                 reader.words("variables"), read_plan(reader))});
+    reader.refuse_unread();
+    return state;
+  } catch (const std::exception& error) {
+    return ffi::Unexpected(ffi::Error::InvalidArgument(
+        std::string("jaxcuda_ext cannot read this kernel call: ") + error.what()));
+  }
+}
+
+ffi::Error failure(const LaunchState& state, const std::exception& error) {
+  return ffi::Error::Internal("jaxcuda_ext: kernel " + state.name + ": " + error.what());
+}
+
+// Runs before every execution, outside stream capture.
+ffi::Error initialize(LaunchState* state, int32_t device, CUstream stream, ffi::RemainingArgs,
+                      ffi::RemainingRets, ffi::Dictionary) {
+  try {
+    state->site.load(device, stream);
+    return ffi::Error::Success();
+  } catch (const std::exception& error) {
+    return failure(*state, error);
+  }
+}
+
+void* address_of(const ffi::AnyBuffer& buffer) {
+  void* address = buffer.untyped_data();
+  // A misaligned vector access would cost the user the whole context.
+  if (reinterpret_cast<uintptr_t>(address) % kAlignment != 0 && buffer.element_count() != 0) {
+    throw LaunchError("XLA passed an array that is not 16-byte aligned. Pass a copy of it.");
+  }
+  return address;
+}
+
+ffi::Error execute(LaunchState* state, int32_t device, CUstream stream, ffi::RemainingArgs operands,
+                   ffi::RemainingRets results, ffi::Dictionary) {
+  try {
+    thread_local std::vector<void*> buffers;
+    buffers.clear();
+    for (size_t i = 0; i < operands.size(); ++i) {
+      auto operand = operands.get<ffi::AnyBuffer>(i);
+      if (!operand.has_value()) return operand.error();
+      buffers.push_back(address_of(*operand));
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      auto result = results.get<ffi::AnyBuffer>(i);
+      if (!result.has_value()) return result.error();
+      buffers.push_back(address_of(**result));
+    }
+    state->site.run(device, stream, buffers);
+    return ffi::Error::Success();
+  } catch (const std::exception& error) {
+    return failure(*state, error);
+  }
+}
+
+template <ffi::ExecutionStage stage>
+auto bind_on_device() {
+  return ffi::Ffi::Bind<stage>()
+      .template Ctx<ffi::State<LaunchState>>()
+      .template Ctx<ffi::DeviceOrdinal>()
+      .template Ctx<ffi::PlatformStream<CUstream>>()
+      .RemainingArgs()
+      .RemainingRets()
+      .Attrs();
+}
+
+XLA_FFI_DEFINE_HANDLER(kInstantiate, instantiate, ffi::Ffi::BindInstantiate().Attrs());
+XLA_FFI_DEFINE_HANDLER(kInitialize, initialize, bind_on_device<ffi::ExecutionStage::kInitialize>());
+XLA_FFI_DEFINE_HANDLER(kExecute, execute, bind_on_device<ffi::ExecutionStage::kExecute>(),
+                       {ffi::Traits::kCmdBufferCompatible});
+
+}  // namespace
+
+StatefulHandler launch_handler() {
+  return {kInstantiate, kInitialize, kExecute, &LaunchState::id, &state_info};
+}
+
+}  // namespace jx

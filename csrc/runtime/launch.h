@@ -1,0 +1,37 @@
+// A launch plan, and the launch itself.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "driver/api.h"
+
+namespace jx {
+
+// Everything about a launch except the code and the buffers' addresses.
+struct LaunchPlan {
+  // The address of `buffer` goes into `params` at `offset`.
+  struct Pointer {
+    uint32_t offset;
+    uint32_t buffer;
+  };
+
+  std::array<uint32_t, 3> grid{};
+  std::array<uint32_t, 3> block{};
+  uint32_t shared_bytes = 0;
+  std::string params;  // every parameter's bytes, back to back
+  std::vector<uint32_t> param_sizes;
+  std::vector<Pointer> pointers;
+
+  // Throws LaunchError unless launch() would stay inside `params`.
+  void validate() const;
+};
+
+// Needs the function's context to be current. Safe during stream capture.
+void launch(const LaunchPlan& plan, CUfunction function, CUstream stream,
+            std::span<void* const> buffers);
+
+}  // namespace jx

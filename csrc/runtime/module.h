@@ -1,0 +1,55 @@
+// One copy of a cubin or PTX, loaded into one context.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "driver/api.h"
+
+namespace jx {
+
+// Compiled code. The PTX is used when there is no cubin, or the cubin is for another GPU.
+struct Image {
+  std::string cubin;
+  std::string ptx;
+
+  bool operator==(const Image&) const = default;
+};
+
+class Module {
+ public:
+  Module(const Image& image, CUcontext context);
+  ~Module();
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+
+  CUcontext context() const { return context_; }
+
+  // Finds a kernel, and lets it use at least `dynamic_shared_bytes`.
+  CUfunction function(const std::string& symbol, uint32_t dynamic_shared_bytes);
+  int attribute(CUfunction function, CUfunction_attribute attribute) const;
+
+  // Remembers the values that these variables hold, for restore_variables().
+  void save_variables(const std::vector<std::string>& names, CUstream stream);
+  // Needs the context to be current. Safe during stream capture.
+  void restore_variables(CUstream stream) const;
+
+  // How many modules this process has loaded.
+  static uint64_t load_count();
+
+ private:
+  struct SavedVariable {
+    CUdeviceptr address = 0;
+    CUdeviceptr saved = 0;
+    size_t bytes = 0;
+  };
+
+  CUcontext context_;
+  CUmodule handle_ = nullptr;
+  std::mutex shared_limit_mutex_;
+  std::vector<SavedVariable> variables_;
+};
+
+}  // namespace jx
