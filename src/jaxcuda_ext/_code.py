@@ -1,0 +1,37 @@
+"""A module's code, and the one architecture that all its kernels are compiled for."""
+
+import threading
+
+from jaxcuda_ext._compile import Unit, check_arch
+from jaxcuda_ext._jax import Gpu, gpu_in_use, installed_arch
+
+_ARCH_WITHOUT_GPU = "sm_80"
+
+
+class Code:
+    def __init__(self, unit: Unit, arch: str | None) -> None:
+        self.unit = unit
+        self._requested = None if arch is None else check_arch(arch)
+        self._settled: tuple[str, Gpu | None] | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def arch(self) -> str:
+        """The settled architecture, or until then the likely one. Starts no JAX backend."""
+        if self._settled:
+            return self._settled[0]
+        return self._requested or installed_arch() or self._fallback
+
+    def settle(self) -> tuple[str, Gpu | None]:
+        """Fixes the architecture. Returns it, and the GPU in use if the code is meant for it."""
+        with self._lock:
+            if self._settled is None:
+                gpu = gpu_in_use()
+                arch = self._requested or (gpu.arch if gpu else self._fallback)
+                # Code for another GPU may only be on its way to jax.export.
+                self._settled = (arch, gpu if gpu and gpu.arch == arch.rstrip("af") else None)
+            return self._settled
+
+    @property
+    def _fallback(self) -> str:
+        return self.unit.default_arch or _ARCH_WITHOUT_GPU

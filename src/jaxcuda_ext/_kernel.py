@@ -1,0 +1,123 @@
+"""Kernel: a CUDA kernel that can be called from JAX."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxcuda_ext import _core
+from jaxcuda_ext._code import Code
+from jaxcuda_ext._compile import CompiledKernel
+from jaxcuda_ext._errors import CompileError
+from jaxcuda_ext._jax import make_call
+from jaxcuda_ext._plan import (
+    Argument,
+    ExtentLike,
+    Geometry,
+    declaration,
+    describe,
+    known_shared_limit,
+    make_plan,
+    read_geometry,
+)
+from jaxcuda_ext._ptx import parse_ptx
+
+# Each distinct call (shapes, scalars, geometry) keeps a compiled program for eager use.
+_CACHED_CALLS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Param:
+    """A kernel parameter: its type as written in C or PTX, its bytes, and its name if known."""
+
+    type: str
+    size: int
+    name: str | None
+
+
+class Kernel:
+    """A CUDA kernel, from `Module.kernel`. Call it inside or outside `jax.jit`."""
+
+    def __init__(self, code: Code, name: str, signature: str | None) -> None:
+        self._code = code
+        self._lookup = functools.partial(code.unit.kernel, name, signature=signature)
+        # Until the first call settles the architecture, this is compiled for the likely one.
+        self._compiled: CompiledKernel = self._lookup(code.arch)
+        self._call_for = functools.lru_cache(_CACHED_CALLS)(self._make_call)
+
+    @property
+    def name(self) -> str:
+        return self._compiled.name
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        return tuple(Param(p.type, p.size, p.name) for p in self._compiled.entry.params)
+
+    def __call__(
+        self,
+        *args: Any,
+        grid: ExtentLike,
+        block: ExtentLike,
+        shared_memory: int | None = None,
+    ) -> Any:
+        """Launches the kernel, and returns its `Out` and `InOut` arrays: one, or a tuple.
+
+        The call is pure: JAX may merge, drop or repeat it, and it always sees the module's
+        variables at their initial values.
+
+        Args:
+            args: One per kernel parameter. A pointer takes an array to read, `Out`, `InOut`,
+                `Scratch` or None; a by-value parameter takes a Python or NumPy number.
+            grid: Blocks, as an int or up to three. An empty grid launches nothing.
+            block: Threads in a block, as an int or up to three.
+            shared_memory: Dynamic shared bytes; required if the kernel uses any.
+
+        Example:
+            >>> scale(x.size, 2.0, x, jx.Out(x), grid=jx.cdiv(x.size, 256), block=256)
+        """
+        arguments, arrays = describe(args)
+        geometry = read_geometry(self._compiled.name, grid, block, shared_memory)
+        return self._call_for(arguments, geometry, jax.enable_x64.value)(arrays)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}({', '.join(map(declaration, self._compiled.entry.params))})>"
+
+    def _make_call(
+        self, arguments: tuple[Argument, ...], geometry: Geometry, _x64: bool
+    ) -> Callable[[Sequence[Any]], Any]:
+        # `_x64` only keys the cache: the checks read the same setting.
+        kernel, shared_limit = self._settled
+        return make_call(make_plan(kernel, arguments, geometry, shared_limit))
+
+    @functools.cached_property
+    def _settled(self) -> tuple[CompiledKernel, int | None]:
+        """The kernel as compiled for the settled architecture, and that one's shared bytes."""
+        arch, gpu = self._code.settle()
+        kernel = self._compiled = self._lookup(arch)
+        if gpu is None:
+            return kernel, known_shared_limit(arch)
+        # Loading now turns the driver's refusals into errors at trace time.
+        try:
+            registers, static_shared = _core.preload(
+                kernel.cubin, kernel.ptx, kernel.entry.symbol, gpu.ordinal
+            )
+        except CompileError as error:
+            raise CompileError(
+                f"Kernel {kernel.name} ({_versions(kernel)}) cannot be loaded on this {gpu.arch} "
+                f"GPU: {error}"
+            ) from None
+        if not kernel.cubin:
+            entry = dataclasses.replace(
+                kernel.entry, registers=registers, static_shared_bytes=static_shared
+            )
+            kernel = dataclasses.replace(kernel, entry=entry)
+        return kernel, gpu.max_shared_bytes
+
+
+def _versions(kernel: CompiledKernel) -> str:
+    if not kernel.ptx:
+        return f"a cubin for {kernel.arch}"
+    module = parse_ptx(kernel.ptx)
+    return f"PTX {module.version[0]}.{module.version[1]} for {module.target}"

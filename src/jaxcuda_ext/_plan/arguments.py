@@ -1,0 +1,104 @@
+"""Splits a call's arguments into hashable descriptions and the arrays behind them.
+
+A plan is made from the descriptions alone, so they are a complete key for caching it. This runs on
+every call; all checking that can wait for a cache miss does.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcuda_ext._plan.markers import InOut, Out, Scratch
+
+
+class Scalar(NamedTuple):
+    """A Python or NumPy number. Floats are kept as bytes, so that -0.0 and NaN compare exactly."""
+
+    type: type
+    payload: int | bytes
+
+    @property
+    def value(self) -> Any:
+        if isinstance(self.payload, int):
+            return self.type(self.payload)
+        value = np.frombuffer(self.payload, self.type)[0]
+        return value if issubclass(self.type, np.generic) else value.item()
+
+    def __str__(self) -> str:
+        value = self.value
+        huge = isinstance(value, int) and value.bit_length() > 256
+        return f"the {self.type.__name__} {f'of {value.bit_length()} bits' if huge else value}"
+
+
+class Unsupported(NamedTuple):
+    type_name: str
+
+    def __str__(self) -> str:
+        return f"a value of type {self.type_name}"
+
+
+class Array(NamedTuple):
+    role: Literal["input", "InOut", "Out", "Scratch"]
+    shape: tuple[int, ...]
+    dtype: Any
+    fill: Scalar | Unsupported | None = None
+    # For a NumPy array of 64-bit integers: whether JAX's 32-bit default would change a value.
+    overflows_32_bits: bool = False
+    # For a 0-d NumPy array, which a by-value parameter takes as a number.
+    as_scalar: Scalar | None = None
+
+    def __str__(self) -> str:
+        array = f"{self.dtype}{list(self.shape)}"
+        return f"a {array} array" if self.role == "input" else f"{self.role}({array})"
+
+
+Argument = Array | Scalar | Unsupported | None
+
+
+def describe(args: Sequence[Any]) -> tuple[tuple[Argument, ...], list[Any]]:
+    """Returns each argument's description, and one entry each: its array, or None."""
+    described: list[Argument] = []
+    arrays: list[Any] = [None] * len(args)
+    for index, arg in enumerate(args):
+        if isinstance(arg, Out):
+            described.append(Array("Out", arg.shape, arg.dtype, _optional_number(arg.fill)))
+        elif isinstance(arg, Scratch):
+            described.append(Array("Scratch", arg.shape, arg.dtype, _optional_number(arg.fill)))
+        elif isinstance(arg, InOut):
+            described.append(_array("InOut", arg.array))
+            arrays[index] = arg.array
+        elif not isinstance(arg, int | float) and isinstance(arg, np.ndarray | jax.Array):
+            described.append(_array("input", arg))
+            arrays[index] = arg
+        else:
+            described.append(_optional_number(arg))
+    return tuple(described), arrays
+
+
+def _array(role: Literal["input", "InOut"], array: Any) -> Array:
+    if not isinstance(array, np.ndarray):
+        return Array(role, array.shape, array.dtype)
+    overflows = False
+    if array.dtype.kind in "iu" and array.itemsize == 8 and array.size and not jax.enable_x64.value:
+        narrow = np.iinfo(f"{array.dtype.kind}4")
+        overflows = bool(array.min() < narrow.min or array.max() > narrow.max)
+    number = _optional_number(array[()]) if array.ndim == 0 and role == "input" else None
+    as_scalar = number if isinstance(number, Scalar) else None
+    return Array(role, array.shape, array.dtype, None, overflows, as_scalar)
+
+
+def _optional_number(value: Any) -> Scalar | Unsupported | None:
+    if value is None:
+        return None
+    if isinstance(value, np.generic):
+        if not isinstance(value, np.flexible | np.datetime64 | np.timedelta64):
+            return Scalar(type(value), np.asarray(value).tobytes())
+    elif isinstance(value, int):
+        return Scalar(bool if isinstance(value, bool) else int, int(value))
+    elif isinstance(value, float):
+        return Scalar(float, np.float64(value).tobytes())
+    elif isinstance(value, complex):
+        return Scalar(complex, np.complex128(value).tobytes())
+    return Unsupported(type(value).__name__)

@@ -1,0 +1,85 @@
+"""The markers that say which arrays a kernel writes."""
+
+import operator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxcuda_ext._errors import SignatureError
+
+
+class _NewArray:
+    __slots__ = ("dtype", "fill", "shape")
+
+    def __init__(self, shape: Any, dtype: DTypeLike | None = None, fill: Any = None) -> None:
+        marker = type(self).__name__
+        if dtype is None:
+            # A NumPy integer has a shape and a dtype, but was surely meant as a length.
+            if isinstance(shape, np.generic) or not hasattr(shape, "dtype"):
+                raise SignatureError(
+                    f"{marker} takes an array to copy the shape and dtype of, or a shape and a "
+                    f"dtype, as in {marker}((4, 8), jnp.float32); got only {shape!r}."
+                )
+            shape, dtype = shape.shape, shape.dtype
+        self.shape = _check_shape(marker, shape)
+        try:
+            self.dtype: np.dtype[Any] = np.dtype(dtype)
+        except TypeError:
+            raise SignatureError(f"{marker} needs a numeric dtype; got {dtype!r}.") from None
+        self.fill = fill
+
+    def __repr__(self) -> str:
+        fill = "" if self.fill is None else f", fill={self.fill!r}"
+        return f"{type(self).__name__}({self.shape}, {self.dtype}{fill})"
+
+
+class Out(_NewArray):
+    """A new array for the kernel to write, returned by the call.
+
+    `Out(like)` copies the shape and dtype of an array; `Out(shape, dtype)` names them. Without
+    `fill`, elements that the kernel does not write are undefined.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, shape: Any, dtype: DTypeLike | None = None, *, fill: Any = None) -> None:
+        super().__init__(shape, dtype, fill)
+
+
+class Scratch(_NewArray):
+    """Workspace in global memory that the call does not return. Undefined without `fill`."""
+
+    __slots__ = ()
+
+
+class InOut:
+    """An array for the kernel to update, returned by the call.
+
+    The caller's array stays unchanged. Under `jax.jit`, no copy is made when it is donated or has
+    no later use.
+    """
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: jax.Array | np.ndarray[Any, Any]) -> None:
+        if not isinstance(array, jax.Array | np.ndarray):
+            raise SignatureError(f"InOut takes a JAX or NumPy array; got {type(array).__name__}.")
+        self.array = array
+
+    def __repr__(self) -> str:
+        return f"InOut({self.array.dtype}{list(self.array.shape)})"
+
+
+def _check_shape(marker: str, shape: Any) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    except TypeError:
+        raise SignatureError(
+            f"{marker}'s shape must be integers known at trace time; got {shape!r}. For an "
+            f"array's shape with another dtype, write {marker}(x.shape, dtype)."
+        ) from None
+    if sizes and min(sizes) < 0:
+        raise SignatureError(f"{marker}'s shape cannot be negative; got {sizes}.")
+    return sizes

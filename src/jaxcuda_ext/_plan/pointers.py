@@ -1,0 +1,61 @@
+"""Checks arrays against the pointer parameters that take them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcuda_ext._compile import Kind, ParamSpec
+from jaxcuda_ext._plan.arguments import Array
+from jaxcuda_ext._plan.scalars import Mismatch
+
+POINTER_BYTES = 8
+_ENABLE_X64 = 'JAX keeps 64-bit types only after jax.config.update("jax_enable_x64", True).'
+
+
+def may_be_pointer(param: ParamSpec) -> bool:
+    is_open = param.kind in (Kind.INTEGER, Kind.BITS) and param.size == POINTER_BYTES
+    return is_open or param.kind is Kind.POINTER
+
+
+def check_array(param: ParamSpec, array: Array) -> np.dtype[Any]:
+    """Returns the dtype that the array has on the device."""
+    if param.kind is not Kind.POINTER and array.role == "input" and not array.shape:
+        raise Mismatch(
+            "either a pointer or a number; the compiled code does not say which",
+            "Pass a NumPy scalar for a number or x.reshape(1) for a pointer, or give the kernel's "
+            "types with module.kernel(name, signature=...).",
+        )
+    if param.points_to_const and array.role != "input":
+        raise Mismatch("an array to read, since it points to const", "Pass the array itself.")
+    if jnp.issubdtype(array.dtype, jax.dtypes.extended):
+        raise Mismatch("a numeric array", "For a PRNG key, pass jax.random.key_data(key).")
+    if not (array.dtype.isnative and _is_numeric(array.dtype)):
+        raise Mismatch("a numeric array of a dtype that JAX supports, in native byte order")
+
+    dtype: np.dtype[Any] = np.dtype(jax.dtypes.canonicalize_dtype(array.dtype))
+    if param.dtype is None:
+        if dtype != array.dtype:
+            raise Mismatch(
+                f"an array that JAX will not narrow to {dtype}", f"{_ENABLE_X64} Or cast it."
+            )
+    elif _element_of(dtype) != param.dtype:
+        needs_x64 = jax.dtypes.canonicalize_dtype(param.dtype) != param.dtype
+        if needs_x64 and _element_of(array.dtype) == param.dtype:
+            raise Mismatch(f"{param.dtype} elements, which JAX would narrow", _ENABLE_X64)
+        fix = f"Use {param.dtype}, or change the kernel's type."
+        raise Mismatch(f"{param.dtype} elements", f"{fix} {_ENABLE_X64}" if needs_x64 else fix)
+    if array.overflows_32_bits:
+        raise Mismatch(f"values that fit in {dtype}", "Some of these do not.")
+    return dtype
+
+
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    if dtype in (np.longdouble, np.clongdouble) or dtype.kind in "mM":
+        return False
+    return bool(dtype == np.bool_ or jnp.issubdtype(dtype, jnp.number))
+
+
+def _element_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

@@ -1,0 +1,89 @@
+"""Converts numbers to the bytes of a parameter or a fill, refusing those that do not fit."""
+
+import functools
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcuda_ext._compile import Kind, ParamSpec
+from jaxcuda_ext._plan.arguments import Scalar
+
+_SETTLE = "or give the kernel's types with module.kernel(name, signature=...)"
+
+
+class Mismatch(Exception):
+    """An argument does not fit its parameter. The planner adds the kernel and the parameter."""
+
+    def __init__(self, expected: str, fix: str = "") -> None:
+        super().__init__(expected, fix)
+        self.expected = expected
+        self.fix = fix
+
+
+def pack_scalar(param: ParamSpec, scalar: Scalar) -> bytes:
+    """Returns the bytes that a by-value parameter receives."""
+    if param.kind is Kind.SCALAR:
+        assert param.dtype is not None
+        return convert(scalar, param.dtype)
+    if param.kind is Kind.INTEGER:
+        # PTX spells both int and unsigned as .u32, so either range is allowed.
+        bits = 8 * param.size
+        value = _integer(scalar, -(1 << bits - 1), (1 << bits) - 1)
+        return value.to_bytes(param.size, "little", signed=value < 0)
+    if not issubclass(scalar.type, np.generic) or np.dtype(scalar.type).itemsize != param.size:
+        sized = param.size in (2, 4, 8)
+        example = f", such as np.int{8 * param.size}(...) or np.float{8 * param.size}(...)"
+        raise Mismatch(
+            f"{param.size} bytes of a type that the compiled code does not state",
+            f"Pass a NumPy scalar of that size{example if sized else ''}, {_SETTLE}.",
+        )
+    assert isinstance(scalar.payload, bytes)
+    return scalar.payload
+
+
+def convert(scalar: Scalar, dtype: np.dtype[Any]) -> bytes:
+    """Returns the number as one element of `dtype`, rounded if that is a floating-point type."""
+    if np.dtype(scalar.type) == dtype and isinstance(scalar.payload, bytes):
+        return scalar.payload
+    kind = _kind_of(dtype)
+    if kind == "bool":
+        return bytes([_integer(scalar, 0, 1)])
+    if kind == "integer":
+        limits = jnp.iinfo(dtype)
+        return np.array(_integer(scalar, int(limits.min), int(limits.max)), dtype).tobytes()
+
+    given = _kind_of(np.dtype(scalar.type))
+    if given == "bool" or (given == "complex" and kind != "complex"):
+        raise Mismatch(f"a {'complex' if kind == 'complex' else 'real'} number")
+    out_of_range = Mismatch(f"a number within ±{float(jnp.finfo(dtype).max):g}")
+    try:
+        wide = complex(scalar.value)
+    except OverflowError:
+        raise out_of_range from None
+    with np.errstate(all="ignore"):
+        narrow = np.array(wide if kind == "complex" else wide.real).astype(dtype)
+    kept = complex(narrow[()])
+    for before, after in ((wide.real, kept.real), (wide.imag, kept.imag)):
+        if (math.isinf(before), math.isnan(before)) != (math.isinf(after), math.isnan(after)):
+            raise out_of_range
+    return narrow.tobytes()
+
+
+def _integer(scalar: Scalar, lowest: int, highest: int) -> int:
+    if _kind_of(np.dtype(scalar.type)) not in ("bool", "integer"):
+        raise Mismatch("an integer", "Convert it with int(...) if that is what you mean.")
+    value = int(scalar.value)
+    if not lowest <= value <= highest:
+        raise Mismatch(f"an integer from {lowest} to {highest}")
+    return value
+
+
+@functools.cache
+def _kind_of(dtype: np.dtype[Any]) -> str:
+    if dtype == np.bool_:
+        return "bool"
+    if jnp.issubdtype(dtype, jnp.integer):
+        return "integer"
+    return "complex" if jnp.issubdtype(dtype, jnp.complexfloating) else "real"
