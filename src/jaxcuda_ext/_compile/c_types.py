@@ -126,7 +126,8 @@ class CType:
     def scalar_dtype(self) -> np.dtype[Any] | None:
         """The dtype of a value of the base type, if it is one number."""
         if match := _COMPLEX.fullmatch(self.base):
-            return {"float": np.dtype("complex64"), "double": np.dtype("complex128")}.get(match[1])
+            name = {"float": "complex64", "double": "complex128"}.get(match[1])
+            return None if name is None else np.dtype(name)
         return _dtype(self.base)
 
     @property

@@ -49,6 +49,8 @@ def compile_program(
     flags += [f"--include-path={folder}" for folder in toolkit.header_dirs()]
     if library.version >= (12, 9) and not {"--no-cache", "-no-cache"} & set(flags):
         flags.append("--no-cache")  # NVRTC's own cache would start the driver
+    if not {"-default-device", "--device-as-default-execution-space"} & set(flags):
+        flags.append("-default-device")  # lets cuda.h and unannotated helpers through
     if names_only:
         flags.append("--fdevice-syntax-only")
     source_dir = os.path.dirname(program.filename)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxcuda_ext._errors import CompileError
 
 _MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?")
+_COMPILER_MACRO = re.compile(r"_|NDEBUG$|CUDA_|NV_")
 _ARCH_FLAG = re.compile(r"--?(arch|gpu-architecture|gencode|generate-code|code|gpu-code)([= ]|$)")
 _NO_CUBIN_FLAG = re.compile(r"--?(dlto|dlink-time-opt|optix-ir|fdevice-syntax-only)$")
 # These read or write files that the cache does not follow.
@@ -27,13 +28,14 @@ _FLAG_WITH_VALUE = re.compile(
 
 @dataclass(frozen=True)
 class Options:
-    """`flags` is all that NVRTC is given. The other fields repeat what the cache must follow."""
+    """The `flags` for NVRTC, and separately those of them that the cache must follow."""
 
     flags: tuple[str, ...]
     include_dirs: tuple[str, ...]
     pre_includes: tuple[str, ...]
     macros: tuple[str, ...]  # NAME or NAME=VALUE
     cacheable: bool
+    define_lines: str  # to go before the source
 
 
 def check_options(
@@ -45,7 +47,16 @@ def check_options(
     pairs += _split_flags(_as_list(options, "options"))
     if defines is not None and not isinstance(defines, Mapping):
         raise CompileError(f"defines must be a dict such as {{'TILE': 32}}, got {defines!r}")
-    pairs += [("-D", _macro(name, value)) for name, value in (defines or {}).items()]
+    # A -D reaches NVRTC's built-in header too, which a macro such as T breaks. So `defines` go in
+    # the text, except those meant for that header, or when a pre-included one may need them.
+    has_pre_include = any(flag == "-include" for flag, _ in pairs)
+    define_lines = ""
+    for name, value in (defines or {}).items():
+        body = _macro_body(name, value)
+        if has_pre_include or _COMPILER_MACRO.match(name):
+            pairs.append(("-D", f"{name}={body}"))
+        else:
+            define_lines += f"#define {name} {body}\n"
 
     def values(wanted: str) -> tuple[str, ...]:
         return tuple(value for flag, value in pairs if flag == wanted)
@@ -53,12 +64,11 @@ def check_options(
     spellings = {"": "", **{short: f"{long}=" for long, short in _LONG_FLAGS.items()}}
     flags = tuple(spellings[flag] + value for flag, value in pairs)
     for flag in flags:
-        if re.search(r"[\0\r\n]", flag):
-            raise CompileError(f"an option or define cannot hold a line break or NUL: {flag!r}")
+        _check_one_line(flag)
     cacheable = not any(
         _UNCACHEABLE_FLAG.search(flag) or flag.startswith("-Xcudafe") for flag in values("")
     )
-    return Options(flags, values("-I"), values("-include"), values("-D"), cacheable)
+    return Options(flags, values("-I"), values("-include"), values("-D"), cacheable, define_lines)
 
 
 def _as_list(items: Iterable[object], what: str) -> list[object]:
@@ -102,13 +112,19 @@ def _split_flags(options: list[object]) -> Iterator[tuple[str, str]]:
         yield flag, _absolute(value.strip('"')) if flag == "-I" else value
 
 
-def _macro(name: object, value: object) -> str:
+def _macro_body(name: object, value: object) -> str:
     if not isinstance(name, str) or not _MACRO_NAME.fullmatch(name):
         raise CompileError(f"defines has the key {name!r}, which is not a macro name")
     if value is None:
-        return name
+        return "1"
     if isinstance(value, bool | np.bool_):
-        return f"{name}={int(value)}"
+        return str(int(value))
     if not isinstance(value, str | int | float | np.integer | np.floating):
         raise CompileError(f"defines[{name!r}] must be a string, number or None, got {value!r}")
-    return f"{name}={value}"
+    _check_one_line(f"{name}={value}")
+    return str(value)
+
+
+def _check_one_line(setting: str) -> None:
+    if re.search(r"[\0\r\n]|\\\s*$", setting):
+        raise CompileError(f"an option or define cannot hold a line break or NUL: {setting!r}")

@@ -27,7 +27,11 @@ template <class... __jxA> struct __jx_twice<void (*)(__jxA...)> {
   typedef void __jx_type(__jxA..., typename __jx_plain<__jxA>::__jx_type...);
 };
 template <class... __jxA> __device__ void (*__jx_pointer(void (*)(__jxA...)))(__jxA...);
+#if __cplusplus >= 201402L
 template <class __jxF> __device__ char __jx_probe;
+#else
+template <class __jxF> __global__ void __jx_probe() {}
+#endif
 """
 
 
@@ -50,10 +54,15 @@ def _probe(function_pointer: str) -> str:
     return f"&__jx_probe<__jx_twice<{function_pointer}>::__jx_type>"
 
 
+def is_probe(symbol: str) -> bool:
+    """C++11 has no variable templates, so there the probe is a kernel, which has to be hidden."""
+    return "__jx_probe" in symbol
+
+
 def read_probe(symbol: str) -> ProbedTypes | None:
     """The types in a probe's symbol, or None if they are beyond the demangler."""
     text = demangle(symbol)
     if text is None:
         return None
-    _, types = split_call(text.removesuffix(">").rstrip())
+    _, types = split_call(text.removesuffix("()").removesuffix(">").rstrip())
     return ProbedTypes(types[: len(types) // 2], types[len(types) // 2 :])

@@ -21,6 +21,7 @@ from jaxcuda_ext._compile.options import check_options
 from jaxcuda_ext._compile.probe import (
     PROBE_SOURCE,
     ProbedTypes,
+    is_probe,
     probe_kernel,
     probe_types,
     read_probe,
@@ -62,11 +63,14 @@ class SourceUnit:
     ) -> None:
         path = "<source>" if filename is None else os.path.join(os.getcwd(), filename)
         text = _text(source, "the source")
+        settings = check_options(options, defines, include_dirs)
+        before = f'#line 1 "<defines>"\n{settings.define_lines}' if settings.define_lines else ""
         if not isinstance(preamble, str) or preamble.strip():
-            preamble = _text(preamble, "the preamble")
+            before += f'#line 1 "<preamble>"\n{_text(preamble, "the preamble")}\n'
+        if before:
             quoted = re.sub(r'(["\\])', r"\\\1", path).replace("\n", "\\n")
-            text = f'#line 1 "<preamble>"\n{preamble}\n#line 1 "{quoted}"\n{text}'
-        self._program = Program(text, path, check_options(options, defines, include_dirs))
+            text = f'{before}#line 1 "{quoted}"\n{text}'
+        self._program = Program(text, path, settings)
         self._probed_program = replace(self._program, text=f"{text}\n{PROBE_SOURCE}")
         self._builds: Memo[_Build] = Memo()
         self._probes: Memo[dict[str, ProbedTypes | None]] = Memo()
@@ -116,10 +120,12 @@ class SourceUnit:
             program = self._probed_program if probe else self._program
             output = compile_program(program, arch, expressions)
             assembled = read_cubin(output.cubin).entries
-            entries = ptx_entries(parse_ptx(output.ptx))
-            return _Build(
-                output, {s: merge_entries(e, assembled.get(s)) for s, e in entries.items()}
-            )
+            entries = {
+                symbol: merge_entries(entry, assembled.get(symbol))
+                for symbol, entry in ptx_entries(parse_ptx(output.ptx)).items()
+                if not is_probe(symbol)
+            }
+            return _Build(output, entries)
 
         return self._builds.get((arch, *expressions), build)
 

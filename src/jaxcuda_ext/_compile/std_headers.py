@@ -1,5 +1,7 @@
 """Stand-ins for the C headers that kernels often include and NVRTC does not have."""
 
+import numpy as np
+
 _INTEGER_TYPES = [
     f"{sign}int{width}_t"
     for sign in ("", "u")
@@ -22,19 +24,29 @@ _STDINT = (
     + _in_std(*_INTEGER_TYPES)
 )
 _STDDEF = _in_std("size_t", "ptrdiff_t")
+_FLOAT = "".join(
+    f"#ifndef {prefix}_{name}\n#define {prefix}_{name} {value}\n#endif\n"
+    for prefix, suffix, limits in (("FLT", "F", np.finfo("float32")), ("DBL", "", np.finfo(float)))
+    for name, value in {
+        "MAX": f"{float(limits.max)}{suffix}",
+        "MIN": f"{float(limits.smallest_normal)}{suffix}",
+        "EPSILON": f"{float(limits.eps)}{suffix}",
+        "MANT_DIG": limits.nmant + 1,
+    }.items()
+)
 _MATH = """\
 #ifndef INFINITY
-#define INFINITY (__builtin_huge_valf())
+#define INFINITY (__builtin_bit_cast(float, 0x7f800000))
 #endif
 #ifndef NAN
-#define NAN (__builtin_nanf(""))
+#define NAN (__builtin_bit_cast(float, 0x7fc00000))
 #endif
 """
 
 # NVRTC has the device's printf, assert, malloc, memcpy and maths functions built in.
 _BY_C_NAME = {
     "assert": "",
-    "float": "#include <cuda/std/cfloat>\n",
+    "float": _FLOAT,
     "limits": "#include <cuda/std/climits>\n",
     "math": _MATH,
     "stddef": _STDDEF,
