@@ -1,5 +1,6 @@
 """The cost of a kernel inside a large jitted function."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 
@@ -11,42 +12,45 @@ from report import Report, print_table
 from timing import Samples, interleave
 
 KERNELS = 200
+ROUNDS = 45
+# For each mode: how many arrays there are, and whether every call moves on to the next.
 # XLA keeps the captures for the 16 latest sets of addresses, so a ring of 256 never finds one.
-RING_SIZES = {"same buffers": 1, "new buffers": 256}
+MODES = {"same buffers": (7, False), "new buffers": (256, True)}
 # A ratio up to this counts as level.
 LEVEL = 1.02
 
 
 class Ring:
-    """Calls a function on each of its arrays in turn.
+    """Arrays that all contenders share, since a tiny kernel's time depends on its addresses.
 
-    The function donates its argument, so its input and output are at that array's address: the
-    size of the ring, and not the allocator, decides when an address comes round again.
+    Each function donates its argument, so its input and output are at that array's address: the
+    ring, and not the allocator, decides when an address comes round again.
     """
 
-    def __init__(self, function: Callable[[jax.Array], jax.Array], size: int) -> None:
-        self._function = function
+    def __init__(self, size: int, moves_every_call: bool) -> None:
         # Whole numbers keep the sums exact.
-        self._initial = np.random.default_rng(0).integers(1000, size=(size, TINY_SIZE))
-        self._arrays = jax.device_put(list(self._initial.astype(np.float32)))
+        self._expected = np.random.default_rng(0).integers(1000, size=(size, TINY_SIZE))
+        self._arrays = jax.device_put(list(self._expected.astype(np.float32)))
         self._addresses = [array.unsafe_buffer_pointer() for array in self._arrays]
-        self._calls = 0
+        self._step = int(moves_every_call)
+        self._position = 0
 
-    def __call__(self, calls: int) -> None:
-        arrays, function = self._arrays, self._function
-        for call in range(self._calls, self._calls + calls):
-            slot = call % len(arrays)
+    def move_on(self) -> None:
+        self._position += 1
+
+    def run(self, function: Callable[[jax.Array], jax.Array], calls: int) -> None:
+        arrays = self._arrays
+        slots = (self._position + self._step * np.arange(calls)) % len(arrays)
+        for slot in slots.tolist():
             arrays[slot] = function(arrays[slot])
-        self._calls += calls
+        self._position += self._step * calls
+        self._expected += KERNELS * np.bincount(slots, minlength=len(arrays))[:, None]
         arrays[slot].block_until_ready()
 
     def check(self) -> None:
         """Checks the results of every call so far, and that they were where they should be."""
-        visits = np.bincount(
-            np.arange(self._calls) % len(self._arrays), minlength=len(self._arrays)
-        )
-        expected = self._initial + KERNELS * visits[:, None]
-        np.testing.assert_array_equal(jax.device_get([x.copy() for x in self._arrays]), expected)
+        values = jax.device_get([x.copy() for x in self._arrays])
+        np.testing.assert_array_equal(values, self._expected)
         if [array.unsafe_buffer_pointer() for array in self._arrays] != self._addresses:
             raise RuntimeError("a donated buffer was not reused, so the addresses are unknown")
 
@@ -66,43 +70,41 @@ def count_launches(compiled: jax.stages.Compiled) -> int:
 
 
 def run(report: Report) -> None:
-    rings: dict[str, dict[str, Ring]] = {mode: {} for mode in RING_SIZES}
+    functions = {}
     for name, set_up in contenders.ALL.items():
         with report.attempt(name):
-            for mode, ring in _checked_rings(set_up()).items():
-                rings[mode][name] = ring
+            functions[name] = _checked_chain(set_up())
 
-    times = {
-        mode: interleave(rings[mode], rounds=15, batch_seconds=0.04, units_per_call=KERNELS)
-        for mode in RING_SIZES
-    }
-    right = []
-    for name in rings["same buffers"]:
-        with report.attempt(name):
-            for mode in RING_SIZES:
-                rings[mode][name].check()
-            right.append(name)
-    times = {mode: {name: times[mode][name] for name in right} for mode in times}
+    times = {}
+    for mode, settings in MODES.items():
+        ring = Ring(*settings)
+        times[mode] = interleave(
+            {name: functools.partial(ring.run, function) for name, function in functions.items()},
+            rounds=ROUNDS,
+            batch_seconds=0.025,
+            units_per_call=KERNELS,
+            before_round=ring.move_on,
+        )
+        ring.check()
 
     report.figures["chain_us_per_kernel"] = times
     print_table(
         (f"µs per kernel, {KERNELS} in one jit", *times),
-        [(name, *(times[mode][name] for mode in times)) for name in right],
+        [(name, *(times[mode][name] for mode in times)) for name in functions],
     )
     _compare(report, times, "same buffers", [contenders.XLA], "<=", 1.15)
     _compare(report, times, "same buffers", list(contenders.FFI_PEERS), "<=", LEVEL)
     _compare(report, times, "new buffers", list(contenders.FFI_PEERS), "<", 1)
 
 
-def _checked_rings(step: contenders.Step) -> dict[str, Ring]:
+def _checked_chain(step: contenders.Step) -> jax.stages.Compiled:
     compiled = chained(step).lower(jax.ShapeDtypeStruct((TINY_SIZE,), np.float32)).compile()
     if (launches := count_launches(compiled)) != KERNELS:
         raise RuntimeError(f"XLA compiled the chain to {launches} launches, not {KERNELS}")
-    rings = {mode: Ring(compiled, size) for mode, size in RING_SIZES.items()}
-    for ring in rings.values():
-        ring(3)
-    rings["same buffers"].check()
-    return rings
+    ring = Ring(1, False)
+    ring.run(compiled, 3)
+    ring.check()
+    return compiled
 
 
 def _compare(

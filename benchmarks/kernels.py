@@ -1,12 +1,11 @@
 """The benchmark's kernels, and a compiler for the peers that bring none."""
 
-import ctypes
-from pathlib import Path
 from typing import Any, Literal
 
 import jax
 from cuda.bindings import nvrtc
-from cuda.pathfinder import load_nvidia_dynamic_lib
+
+from jaxcuda_ext._compile import toolkit
 
 # One block, one element a thread. Pointers only, because XLA's PTX call takes nothing else.
 TINY_SIZE = 128
@@ -36,7 +35,7 @@ def compute_capability() -> str:
 
 
 def compile_with_nvrtc(source: str, output: Literal["ptx", "cubin"]) -> bytes:
-    _load_nvrtc_builtins()
+    toolkit.nvrtc()  # Loads the libraries that NVRTC needs.
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"benchmark.cu", 0, [], []))
     try:
         options = [f"--gpu-architecture=sm_{compute_capability()}".encode()]
@@ -50,13 +49,6 @@ def compile_with_nvrtc(source: str, output: Literal["ptx", "cubin"]) -> bytes:
     finally:
         nvrtc.nvrtcDestroyProgram(program)
     return bytes(image.rstrip(b"\0") if output == "ptx" else image)
-
-
-def _load_nvrtc_builtins() -> None:
-    """NVRTC 13.0's wheel cannot find the library beside it when JAX was the first to load it."""
-    if path := load_nvidia_dynamic_lib("nvrtc").abs_path:
-        for builtins in Path(path).parent.glob("libnvrtc-builtins.so.13.0"):
-            ctypes.CDLL(str(builtins))
 
 
 def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -28,13 +28,19 @@ class Samples:
 
 
 def interleave(
-    batches: Mapping[str, Batch], *, rounds: int, batch_seconds: float, units_per_call: int = 1
+    batches: Mapping[str, Batch],
+    *,
+    rounds: int,
+    batch_seconds: float,
+    units_per_call: int = 1,
+    before_round: Callable[[], None] = lambda: None,
 ) -> dict[str, Samples]:
     """Times every batch once a round, so that drift in the machine touches all of them alike."""
     calls = {name: _calls_lasting(batch_seconds, batch) for name, batch in batches.items()}
     values: dict[str, list[float]] = {name: [] for name in batches}
     names = list(batches)
     for turn in range(rounds):
+        before_round()
         first = turn % len(names)
         for name in names[first:] + names[:first]:
             seconds = _seconds(batches[name], calls[name])

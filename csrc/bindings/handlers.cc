@@ -25,7 +25,6 @@ void bind_handlers(nb::module_& module) {
         const StatefulHandler handler = launch_handler();
         Capsules stages;
         stages["instantiate"] = capsule(handler.instantiate);
-        stages["initialize"] = capsule(handler.initialize);
         stages["execute"] = capsule(handler.execute);
         return stages;
       },

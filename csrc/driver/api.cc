@@ -7,6 +7,8 @@
 namespace jx {
 namespace {
 
+constexpr char kLibrary[] = "libcuda.so.1";
+
 const char* name_of(const Driver& api, CUresult result) {
   const char* name = nullptr;
   return api.GetErrorName(result, &name) == CUDA_SUCCESS ? name : "an unknown CUDA error";
@@ -26,7 +28,7 @@ bool is_fault(CUresult result) {
 }
 
 Driver open_driver() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     throw NoDeviceError(std::string("no CUDA driver was found (") + dlerror() +
                         "). Install NVIDIA's driver, or run on a machine with a GPU.");
@@ -63,6 +65,17 @@ Driver open_driver() {
 const Driver& driver() {
   static const Driver api = open_driver();
   return api;
+}
+
+bool driver_is_started() {
+  void* library = dlopen(kLibrary, RTLD_NOW | RTLD_NOLOAD);
+  if (library == nullptr) return false;
+  auto count_devices =
+      reinterpret_cast<PFN_cuDeviceGetCount_v2000>(dlsym(library, "cuDeviceGetCount"));
+  int count = 0;
+  const bool started = count_devices != nullptr && count_devices(&count) == CUDA_SUCCESS;
+  dlclose(library);
+  return started;
 }
 
 std::string driver_version() {

@@ -13,29 +13,34 @@ namespace jx {
 
 // Each function is resolved at the version that its type names. Members drop the "cu" prefix,
 // which keeps them clear of the macros by which cuda.h renames many functions.
-#define JX_DRIVER_FUNCTIONS(X)    \
-  X(CtxGetCurrent, 4000)          \
-  X(CtxPopCurrent, 4000)          \
-  X(CtxPushCurrent, 4000)         \
-  X(DeviceGet, 2000)              \
-  X(DeviceGetAttribute, 2000)     \
-  X(DeviceGetCount, 2000)         \
-  X(DevicePrimaryCtxRetain, 7000) \
-  X(DriverGetVersion, 2020)       \
-  X(FuncGetAttribute, 2020)       \
-  X(FuncSetAttribute, 9000)       \
-  X(GetErrorName, 6000)           \
-  X(GetErrorString, 6000)         \
-  X(Init, 2000)                   \
-  X(LaunchKernel, 4000)           \
-  X(MemAlloc, 3020)               \
-  X(MemFree, 3020)                \
-  X(MemcpyDtoDAsync, 3020)        \
-  X(ModuleGetFunction, 2000)      \
-  X(ModuleGetGlobal, 3020)        \
-  X(ModuleLoadDataEx, 2010)       \
-  X(ModuleUnload, 2000)           \
-  X(StreamGetCtx, 9020)
+#define JX_DRIVER_FUNCTIONS(X)      \
+  X(CtxGetCurrent, 4000)            \
+  X(CtxPopCurrent, 4000)            \
+  X(CtxPushCurrent, 4000)           \
+  X(DeviceGet, 2000)                \
+  X(DeviceGetAttribute, 2000)       \
+  X(DeviceGetCount, 2000)           \
+  X(DevicePrimaryCtxGetState, 7000) \
+  X(DevicePrimaryCtxRetain, 7000)   \
+  X(DriverGetVersion, 2020)         \
+  X(FuncGetAttribute, 2020)         \
+  X(FuncSetAttribute, 9000)         \
+  X(GetErrorName, 6000)             \
+  X(GetErrorString, 6000)           \
+  X(Init, 2000)                     \
+  X(LaunchKernel, 4000)             \
+  X(MemAlloc, 3020)                 \
+  X(MemFree, 3020)                  \
+  X(MemcpyDtoDAsync, 3020)          \
+  X(ModuleGetFunction, 2000)        \
+  X(ModuleGetGlobal, 3020)          \
+  X(ModuleLoadDataEx, 2010)         \
+  X(ModuleUnload, 2000)             \
+  X(StreamCreate, 2000)             \
+  X(StreamDestroy, 4000)            \
+  X(StreamGetCtx, 9020)             \
+  X(StreamSynchronize, 2000)        \
+  X(ThreadExchangeStreamCaptureMode, 10010)
 
 struct Driver {
 #define JX_DECLARE(name, version) PFN_cu##name##_v##version name = nullptr;
@@ -45,6 +50,9 @@ struct Driver {
 
 // Opens and initialises the driver on first use. Throws NoDeviceError if that fails.
 const Driver& driver();
+
+// Whether anything in this process has initialised the driver. Does not do so itself.
+bool driver_is_started();
 
 // The newest CUDA release that the driver supports, as in "13.0".
 std::string driver_version();

@@ -1,15 +1,21 @@
 #include "driver/context.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 
 namespace jx {
 namespace {
 
-CUdevice device_at(int ordinal) {
+int device_count() {
   int count = 0;
   check(driver().DeviceGetCount(&count), "counting GPUs");
-  if (ordinal < 0 || ordinal >= count || ordinal >= kMaxDevices) {
+  return std::min(count, kMaxDevices);
+}
+
+CUdevice device_at(int ordinal) {
+  const int count = device_count();
+  if (ordinal < 0 || ordinal >= count) {
     throw NoDeviceError("there is no GPU " + std::to_string(ordinal) + ": the driver sees " +
                         std::to_string(count) + ".");
   }
@@ -32,6 +38,19 @@ CUcontext primary_context(int ordinal) {
   return context;
 }
 
+std::vector<CUcontext> active_contexts() {
+  std::vector<CUcontext> contexts;
+  const int count = driver_is_started() ? device_count() : 0;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    unsigned flags = 0;
+    int active = 0;
+    check(driver().DevicePrimaryCtxGetState(device_at(ordinal), &flags, &active),
+          "querying the GPU");
+    if (active) contexts.push_back(primary_context(ordinal));
+  }
+  return contexts;
+}
+
 int device_attribute(int ordinal, CUdevice_attribute attribute) {
   int value = 0;
   check(driver().DeviceGetAttribute(&value, attribute, device_at(ordinal)), "querying the GPU");
@@ -49,6 +68,14 @@ ScopedContext::ScopedContext(CUcontext context) {
 ScopedContext::~ScopedContext() {
   CUcontext popped = nullptr;
   if (pushed_) warn_on_failure(driver().CtxPopCurrent(&popped), "leaving the GPU's context");
+}
+
+OutsideCapture::OutsideCapture() {
+  check(driver().ThreadExchangeStreamCaptureMode(&mode_), "relaxing stream capture");
+}
+
+OutsideCapture::~OutsideCapture() {
+  warn_on_failure(driver().ThreadExchangeStreamCaptureMode(&mode_), "restoring stream capture");
 }
 
 }  // namespace jx

@@ -48,25 +48,11 @@ ffi::ErrorOr<std::unique_ptr<LaunchState>> instantiate(ffi::Dictionary attribute
         CallSite({reader.bytes("cubin"), reader.bytes("ptx")}, reader.bytes("symbol"),
                  reader.words("variables"), read_plan(reader))});
     reader.refuse_unread();
+    state->site.preload();
     return state;
   } catch (const std::exception& error) {
     return ffi::Unexpected(ffi::Error::InvalidArgument(
         std::string("jaxcuda_ext cannot read this kernel call: ") + error.what()));
-  }
-}
-
-ffi::Error failure(const LaunchState& state, const std::exception& error) {
-  return ffi::Error::Internal("jaxcuda_ext: kernel " + state.name + ": " + error.what());
-}
-
-// Runs before every execution, outside stream capture.
-ffi::Error initialize(LaunchState* state, int32_t device, CUstream stream, ffi::RemainingArgs,
-                      ffi::RemainingRets, ffi::Dictionary) {
-  try {
-    state->site.load(device, stream);
-    return ffi::Error::Success();
-  } catch (const std::exception& error) {
-    return failure(*state, error);
   }
 }
 
@@ -97,30 +83,24 @@ ffi::Error execute(LaunchState* state, int32_t device, CUstream stream, ffi::Rem
     state->site.run(device, stream, buffers);
     return ffi::Error::Success();
   } catch (const std::exception& error) {
-    return failure(*state, error);
+    return ffi::Error::Internal("jaxcuda_ext: kernel " + state->name + ": " + error.what());
   }
 }
 
-template <ffi::ExecutionStage stage>
-auto bind_on_device() {
-  return ffi::Ffi::Bind<stage>()
-      .template Ctx<ffi::State<LaunchState>>()
-      .template Ctx<ffi::DeviceOrdinal>()
-      .template Ctx<ffi::PlatformStream<CUstream>>()
-      .RemainingArgs()
-      .RemainingRets()
-      .Attrs();
-}
-
+// There is no initialize stage: XLA would call it for every site on every run, graph or not.
 XLA_FFI_DEFINE_HANDLER(kInstantiate, instantiate, ffi::Ffi::BindInstantiate().Attrs());
-XLA_FFI_DEFINE_HANDLER(kInitialize, initialize, bind_on_device<ffi::ExecutionStage::kInitialize>());
-XLA_FFI_DEFINE_HANDLER(kExecute, execute, bind_on_device<ffi::ExecutionStage::kExecute>(),
+XLA_FFI_DEFINE_HANDLER(kExecute, execute,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::State<LaunchState>>()
+                           .Ctx<ffi::DeviceOrdinal>()
+                           .Ctx<ffi::PlatformStream<CUstream>>()
+                           .RemainingArgs()
+                           .RemainingRets()
+                           .Attrs(),
                        {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace
 
-StatefulHandler launch_handler() {
-  return {kInstantiate, kInitialize, kExecute, &LaunchState::id, &state_info};
-}
+StatefulHandler launch_handler() { return {kInstantiate, kExecute, &LaunchState::id, &state_info}; }
 
 }  // namespace jx

@@ -7,7 +7,6 @@ namespace jx {
 
 struct StatefulHandler {
   XLA_FFI_Handler* instantiate;
-  XLA_FFI_Handler* initialize;
   XLA_FFI_Handler* execute;
   XLA_FFI_TypeId* state_id;
   XLA_FFI_TypeInfo* state_info;

@@ -13,40 +13,50 @@ CallSite::CallSite(Image image, std::string symbol, std::vector<std::string> var
   plan_.validate();
 }
 
-std::atomic<CallSite::Loaded*>& CallSite::slot(int device) {
-  if (device < 0 || device >= kMaxDevices) {
-    throw LaunchError("device " + std::to_string(device) + " is past the limit of " +
-                      std::to_string(kMaxDevices) + " per process");
+CallSite::Loaded& CallSite::load(CUcontext context) {
+  std::lock_guard lock(load_mutex_);
+  for (const auto& loaded : loaded_) {
+    if (loaded->context == context) return *loaded;
   }
-  return by_device_[static_cast<size_t>(device)];
+  OutsideCapture relaxed;
+  auto loaded = std::make_unique<Loaded>();
+  loaded->context = context;
+  if (!variables_.empty()) loaded->module = program_.lease_module(context, variables_);
+  Module& module = loaded->module ? *loaded->module : program_.shared_module(context);
+  loaded->function = module.function(symbol_, plan_.shared_bytes);
+  return *loaded_.emplace_back(std::move(loaded));
 }
 
-void CallSite::load(int device, CUstream stream) {
-  if (slot(device).load(std::memory_order_acquire) != nullptr) return;
-  std::lock_guard lock(load_mutex_);
-  if (slot(device).load(std::memory_order_relaxed) != nullptr) return;
-
-  auto loaded = std::make_unique<Loaded>();
-  check(driver().StreamGetCtx(stream, &loaded->context), "finding the stream's context");
-  if (!variables_.empty()) {
-    loaded->module = program_.lease_module(loaded->context, variables_, stream);
+void CallSite::preload() {
+  try {
+    for (CUcontext context : active_contexts()) load(context);
+  } catch (const std::runtime_error&) {
+    // The program may be meant for another GPU. If it runs here, run() meets the error again.
   }
-  Module& module = loaded->module ? *loaded->module : program_.shared_module(loaded->context);
-  loaded->function = module.function(symbol_, plan_.shared_bytes);
-  slot(device).store(loaded_.emplace_back(std::move(loaded)).get(), std::memory_order_release);
+}
+
+CallSite::Loaded& CallSite::loaded_for(int device, CUstream stream) {
+  const auto index = static_cast<size_t>(device);
+  const bool has_slot = index < by_device_.size();
+  Loaded* loaded = has_slot ? by_device_[index].load(std::memory_order_acquire) : nullptr;
+  if (loaded == nullptr) [[unlikely]] {
+    CUcontext context = nullptr;
+    check(driver().StreamGetCtx(stream, &context), "finding the stream's context");
+    loaded = &load(context);
+    if (has_slot) by_device_[index].store(loaded, std::memory_order_release);
+  }
+  return *loaded;
 }
 
 void CallSite::run(int device, CUstream stream, std::span<void* const> buffers) {
-  Loaded* loaded = slot(device).load(std::memory_order_acquire);
-  if (loaded == nullptr) throw LaunchError("the kernel was not loaded on this device");
-
-  ScopedContext scope(loaded->context);
-  std::unique_lock lock(loaded->reset_mutex, std::defer_lock);
-  if (loaded->module) {
+  Loaded& loaded = loaded_for(device, stream);
+  ScopedContext scope(loaded.context);
+  std::unique_lock lock(loaded.reset_mutex, std::defer_lock);
+  if (loaded.module) {
     lock.lock();
-    loaded->module->restore_variables(stream);
+    loaded.module->restore_variables(stream);
   }
-  launch(plan_, loaded->function, stream, buffers);
+  launch(plan_, loaded.function, stream, buffers);
 }
 
 }  // namespace jx

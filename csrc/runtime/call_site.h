@@ -20,10 +20,11 @@ class CallSite {
   // Makes no CUDA call. `variables` are the module variables that the kernel may write.
   CallSite(Image image, std::string symbol, std::vector<std::string> variables, LaunchPlan plan);
 
-  // Loads the kernel for the stream's device, unless that is done. Not safe during capture.
-  void load(int device, CUstream stream);
+  // Loads the kernel on every GPU that the process has opened. Loading can wait for running
+  // kernels, which could deadlock with a collective if it were left until a program runs.
+  void preload();
 
-  // Follows load() for the same device. Safe during capture.
+  // Loads the kernel first, if that is not done. Safe during stream capture.
   void run(int device, CUstream stream, std::span<void* const> buffers);
 
  private:
@@ -36,7 +37,8 @@ class CallSite {
     std::mutex reset_mutex;
   };
 
-  std::atomic<Loaded*>& slot(int device);
+  Loaded& load(CUcontext context);
+  Loaded& loaded_for(int device, CUstream stream);
 
   Program& program_;
   const std::string symbol_;

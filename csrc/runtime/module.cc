@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 
 #include "driver/context.h"
 
@@ -80,8 +81,14 @@ int Module::attribute(CUfunction function, CUfunction_attribute attribute) const
   return value;
 }
 
-void Module::save_variables(const std::vector<std::string>& names, CUstream stream) {
+void Module::save_variables(const std::vector<std::string>& names) {
   ScopedContext scope(context_);
+  // A stream of its own, since the caller's may be capturing or busy.
+  CUstream stream = nullptr;
+  check(driver().StreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+  std::unique_ptr<CUstream_st, void (*)(CUstream)> owner(stream, [](CUstream owned) {
+    warn_on_failure(driver().StreamDestroy(owned), "destroying a stream");
+  });
   for (const std::string& name : names) {
     SavedVariable variable;
     CUresult result =
@@ -95,6 +102,7 @@ void Module::save_variables(const std::vector<std::string>& names, CUstream stre
     check(driver().MemcpyDtoDAsync(variable.saved, variable.address, variable.bytes, stream),
           action);
   }
+  check(driver().StreamSynchronize(stream), "saving the module's variables");
 }
 
 void Module::restore_variables(CUstream stream) const {

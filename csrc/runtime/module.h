@@ -32,7 +32,7 @@ class Module {
   int attribute(CUfunction function, CUfunction_attribute attribute) const;
 
   // Remembers the values that these variables hold, for restore_variables().
-  void save_variables(const std::vector<std::string>& names, CUstream stream);
+  void save_variables(const std::vector<std::string>& names);
   // Needs the context to be current. Safe during stream capture.
   void restore_variables(CUstream stream) const;
 

@@ -33,8 +33,7 @@ Module& Program::shared_module(CUcontext context) {
   return shared_.try_emplace(context, *image_, context).first->second;
 }
 
-Program::Lease Program::lease_module(CUcontext context, const std::vector<std::string>& variables,
-                                     CUstream stream) {
+Program::Lease Program::lease_module(CUcontext context, const std::vector<std::string>& variables) {
   Purpose purpose{context, variables};
   std::unique_ptr<Module> module;
   {
@@ -43,7 +42,7 @@ Program::Lease Program::lease_module(CUcontext context, const std::vector<std::s
   }
   if (!module) {
     module = std::make_unique<Module>(*image_, context);
-    module->save_variables(variables, stream);
+    module->save_variables(variables);
   }
   return Lease(module.release(), [this, purpose](Module* returned) {
     std::lock_guard lock(mutex_);

@@ -25,7 +25,7 @@ class Program {
   Module& shared_module(CUcontext context);
 
   // A private copy whose `variables` have been saved at their initial values.
-  Lease lease_module(CUcontext context, const std::vector<std::string>& variables, CUstream stream);
+  Lease lease_module(CUcontext context, const std::vector<std::string>& variables);
 
  private:
   using Purpose = std::pair<CUcontext, std::vector<std::string>>;
