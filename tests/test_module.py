@@ -1,7 +1,9 @@
 import pytest
-from support import kernels
 
 import jaxcuda_ext as jx
+
+from support import kernels
+from support.process import run_python
 
 SOURCE = 'extern "C" __global__ void k(int n, const float* x, float* out) { out[n] = x[n]; }\n'
 
@@ -68,3 +70,13 @@ def test_an_empty_or_oversized_file_is_refused_by_name(tmp_path, suffix, size, m
 def test_a_wrong_setting_lists_the_right_ones(make, message):
     with pytest.raises(jx.Error, match=message):
         make()
+
+
+def test_source_compiles_after_jax_has_loaded_nvrtc():
+    script = """
+        import sys, jax, jaxcuda_ext as jx
+        jax.devices()
+        print(jx.Module.from_source(sys.argv[1]).kernel_names)
+    """
+    result = run_python(script, SOURCE, env={"JAXCUDA_EXT_CACHE_MAX_BYTES": "0"})
+    assert result.stdout == "('k',)\n"

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import jax
 import pytest
-from support.process import TESTS, run_python
 
 import jaxcuda_ext as jx
 from jaxcuda_ext import _core
 from jaxcuda_ext._jax.registration import check_ffi_version
+
+from support.process import TESTS, run_python
 
 
 def test_making_a_kernel_starts_neither_jax_nor_cuda():

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from jaxcuda_ext._code import Code
 from jaxcuda_ext._compile import BinaryUnit, PtxUnit, SourceUnit, Unit
+from jaxcuda_ext._compile.names import check_name
+from jaxcuda_ext._compile.signatures import check_signature
 from jaxcuda_ext._compile.text import MAX_MODULE_BYTES, check_size, decode_text
 from jaxcuda_ext._errors import CompileError, SignatureError
 from jaxcuda_ext._kernel import Kernel
@@ -114,8 +116,8 @@ class Module:
             signature: For PTX or a cubin, a C parameter list such as `"int n, const float* x"`,
                 which lets calls be checked as they are for source.
         """
-        if not isinstance(name, str):
-            raise SignatureError(f"A kernel's name is a str; got {type(name).__name__}.")
+        check_name(name)
+        check_signature(signature)
         # Keeping kernels lets a traced function call module.kernel(...) without starting over.
         if (name, signature) not in self._kernels:
             self._kernels[name, signature] = Kernel(self._code, name, signature)

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import deviceless, kernels
-from support.deviceless import array, compile_for_gpu
 
 import jaxcuda_ext as jx
 from jaxcuda_ext._jax.lowering import attributes
 from jaxcuda_ext._jax.registration import LAUNCH_TARGET
+
+from support import deviceless, kernels
+from support.deviceless import array, compile_for_gpu
 
 
 def hlo(function, *args, **jit_options):

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from support import kernels
 
 import jaxcuda_ext as jx
+from jaxcuda_ext._jax.registration import LAUNCH_TARGET
+
+from support import kernels
 
 X = np.zeros(8, np.float32)
 HEADERS = "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#include <cuda_fp8.h>\n"
@@ -52,7 +54,6 @@ def test_a_call_needs_an_output():
         ("const __nv_fp8_e4m3*", ml_dtypes.float8_e4m3fn),
         ("const bool*", "bool"),
         ("const void*", "int16"),
-        ("const void*", ml_dtypes.int4),
         ("const unsigned char*", "float32"),
         ("const S*", "float32"),
         ("const float*", "float64"),
@@ -75,6 +76,9 @@ def test_a_pointer_takes_arrays_of_its_element(c_type, dtype):
         ("const void*", np.zeros(8), "narrow to float32.*jax_enable_x64"),
         ("const int*", np.array([1, 2**40]), "values that fit in int32"),
         ("const void*", np.array(["a"]), "numeric array"),
+        ("const void*", np.zeros(8, ml_dtypes.int4), "packs several int4.*bitcast"),
+        ("void*", jx.Out(8, ml_dtypes.float4_e2m1fn), "packs several"),
+        ("const float**", X, "uint64 elements"),
         ("const float*", np.zeros(8, ">f4"), "native byte order"),
         ("const float*", jx.Out(X), "points to const"),
         ("const float*", jx.InOut(X), "points to const"),
@@ -142,6 +146,7 @@ def test_an_accepted_call_does_not_vouch_for_an_equal_looking_one():
     ("make", "message"),
     [
         (lambda: jx.Out((4, 4)), "a shape and a dtype"),
+        (lambda: jx.Out(jnp.float32), "a shape and a dtype"),
         (lambda: jx.Out(np.int32(4)), "a shape and a dtype"),
         (lambda: jx.Out(X, "int32"), r"Out\(x.shape, dtype\)"),
         (lambda: jx.Out(np.arange(3), "int32"), r"Out\(x.shape, dtype\)"),
@@ -279,3 +284,10 @@ def test_a_call_placed_on_the_cpu_says_so():
 def test_another_implementation_can_serve_the_cpu():
     f = jax.jit(lambda x: jax.lax.platform_dependent(x, cuda=kernels.add_one, cpu=lambda x: x + 1))
     np.testing.assert_array_equal(f(jax.device_put(X, jax.devices("cpu")[0])), X + 1)
+
+
+def test_an_export_for_several_platforms_can_hold_another_implementation():
+    f = jax.jit(lambda x: jax.lax.platform_dependent(x, cuda=kernels.add_one, cpu=lambda x: x + 1))
+    checks = [jax.export.DisabledSafetyCheck.custom_call(LAUNCH_TARGET)]
+    exported = jax.export.export(f, platforms=["cuda", "cpu"], disabled_checks=checks)(X)
+    np.testing.assert_array_equal(exported.call(jax.device_put(X, jax.devices("cpu")[0])), X + 1)

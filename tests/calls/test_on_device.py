@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import kernels
-from support.process import run_python
 
 import jaxcuda_ext as jx
 from jaxcuda_ext import _core
+
+from support import kernels
+from support.process import run_python
 
 pytestmark = pytest.mark.gpu
 

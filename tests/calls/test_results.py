@@ -8,10 +8,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import kernels
-from support.kernels import add_one, increment, repeat, total
 
 import jaxcuda_ext as jx
+
+from support import kernels
+from support.kernels import add_one, increment, repeat, total
 
 pytestmark = pytest.mark.gpu
 
@@ -234,6 +235,19 @@ def test_every_call_sees_the_initial_module_variables(form):
     for _ in range(3):
         assert step(jnp.zeros(1, "int32")) == 17
         assert graph(jnp.zeros(1, "int32")) == 8 * 17
+
+
+def test_a_variable_declared_inside_a_ptx_body_is_reset_too():
+    call = jx.Module.from_ptx("""
+    .version 8.0 .target sm_80 .address_size 64
+    .visible .entry k(.param .u64 out) {
+      .global .u32 calls = 5;
+      .reg .u64 %out; .reg .u32 %seen;
+      ld.param.u64 %out, [out];
+      atom.global.add.u32 %seen, [calls], 1;
+      st.u32 [%out], %seen;
+    }""").kernel("k")
+    assert [call(jx.Out((), "int32"), grid=1, block=1).item() for _ in range(3)] == [5, 5, 5]
 
 
 def test_templates_and_block_level_cub():

@@ -57,8 +57,8 @@ POINTERS = {
     "const Pair*": (None, True),
     "mine::float4*": (None, False),
     "mine::complex<float>*": (None, False),
-    "const float**": (None, False),
-    "float* const*": (None, True),
+    "const float**": ("uint64", False),
+    "float* const*": ("uint64", True),
     "Callback": (None, False),
 }
 AGGREGATES = {"Pair": 16, "float4": 16, "dim3": 12, "__half2": 4, "mine::__half": 2}

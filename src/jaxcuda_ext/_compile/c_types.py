@@ -134,6 +134,8 @@ class CType:
     def element_dtype(self) -> np.dtype[Any] | None:
         """The dtype of arrays that this pointer takes, or None if it takes any."""
         element, _ = self._elements()
+        if self.pointers > 1:
+            return np.dtype(np.uint64)  # addresses
         return None if self.pointers != 1 or element in _BYTES else _dtype(element)
 
     @property

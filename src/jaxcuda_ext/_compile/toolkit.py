@@ -1,5 +1,6 @@
 """Finds NVIDIA's compilers and headers, which are optional and so are imported on first use."""
 
+import ctypes
 import functools
 import glob
 import importlib
@@ -37,6 +38,10 @@ def nvrtc() -> Library:
     api, path = _load("nvrtc", "Compiling CUDA C++ needs NVRTC")
     _, major, minor = api.nvrtcVersion()
     builtins = glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "libnvrtc-builtins*"))
+    # NVRTC opens this by name, and CUDA 13.0's wheel does not look for it in its own folder.
+    for library in builtins:
+        if library.endswith(f"builtins.so.{major}.{minor}"):
+            ctypes.CDLL(library)
     return Library(api, path, (major, minor), _identify([path, *sorted(builtins)]))
 
 

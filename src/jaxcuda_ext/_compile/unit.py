@@ -53,8 +53,15 @@ def merge_entries(from_ptx: Entry, from_cubin: Entry | None) -> Entry:
     if from_cubin is None:
         return from_ptx
     shared = from_cubin.static_shared_bytes
+    # The assembler renames a variable declared inside a function: g becomes $__g__3.
+    renamed = [
+        name
+        for name in from_cubin.variables
+        if name.removeprefix("$__").rpartition("__")[0] in from_ptx.variables
+    ]
     return replace(
         from_ptx,
+        variables=tuple(dict.fromkeys([*from_ptx.variables, *renamed])),
         static_shared_bytes=from_ptx.static_shared_bytes if shared is None else shared,
         registers=from_cubin.registers,
         max_threads=from_ptx.max_threads or from_cubin.max_threads,

@@ -21,7 +21,7 @@ def make_call(plan: LaunchPlan) -> Callable[[Sequence[Any]], Any]:
     def call(*arrays: jax.Array) -> Any:
         # Filling in JAX lets XLA treat a filled output like any other array updated in place.
         values = {b.param: _filled(b) for b in plan.operands if b.fill is not None}
-        values.update(zip(given, arrays, strict=True))
+        values.update(zip(given, map(jnp.asarray, arrays), strict=True))
         if 0 in plan.grid:
             results = [values.get(b.param, jnp.zeros(b.shape, b.dtype)) for b in plan.results]
         else:

@@ -1,7 +1,7 @@
 """Lowers a launch plan to one XLA custom call."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,7 +26,12 @@ def lower_for_cuda(
     return _whole_arrays(call(ctx, *_whole_arrays(operands), **attributes(plan)).results)
 
 
-def refuse_other_platforms(ctx: mlir.LoweringRuleContext, *_: Any, plan: LaunchPlan) -> NoReturn:
+def refuse_other_platforms(
+    ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan
+) -> Sequence[Any]:
+    # An export for several platforms lowers every branch of platform_dependent for each of them.
+    if "cuda" in ctx.module_context.platforms:
+        return lower_for_cuda(ctx, *operands, plan=plan)
     platforms = ", ".join(ctx.platforms or ctx.module_context.platforms)
     raise NoDeviceError(
         f"Kernel {plan.kernel.name} needs a CUDA device, but JAX is compiling it for {platforms}. "

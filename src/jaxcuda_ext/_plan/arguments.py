@@ -101,4 +101,6 @@ def _optional_number(value: Any) -> Scalar | Unsupported | None:
         return Scalar(float, np.float64(value).tobytes())
     elif isinstance(value, complex):
         return Scalar(complex, np.complex128(value).tobytes())
-    return Unsupported(type(value).__name__)
+    return Unsupported(
+        "Ref (pass ref[...])" if isinstance(value, jax.Ref) else type(value).__name__
+    )

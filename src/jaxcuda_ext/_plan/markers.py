@@ -17,7 +17,7 @@ class _NewArray:
         marker = type(self).__name__
         if dtype is None:
             # A NumPy integer has a shape and a dtype, but was surely meant as a length.
-            if isinstance(shape, np.generic) or not hasattr(shape, "dtype"):
+            if isinstance(shape, np.generic | type) or not hasattr(shape, "dtype"):
                 raise SignatureError(
                     f"{marker} takes an array to copy the shape and dtype of, or a shape and a "
                     f"dtype, as in {marker}((4, 8), jnp.float32); got only {shape!r}."
@@ -77,8 +77,8 @@ def _check_shape(marker: str, shape: Any) -> tuple[int, ...]:
         sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
     except TypeError:
         raise SignatureError(
-            f"{marker}'s shape must be integers known at trace time; got {shape!r}. For an "
-            f"array's shape with another dtype, write {marker}(x.shape, dtype)."
+            f"{marker}'s shape must be integers known at trace time, not traced or symbolic; got "
+            f"{shape!r}. For an array's shape with another dtype, write {marker}(x.shape, dtype)."
         ) from None
     if sizes and min(sizes) < 0:
         raise SignatureError(f"{marker}'s shape cannot be negative; got {sizes}.")

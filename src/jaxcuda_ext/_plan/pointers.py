@@ -33,6 +33,11 @@ def check_array(param: ParamSpec, array: Array) -> np.dtype[Any]:
         raise Mismatch("a numeric array", "For a PRNG key, pass jax.random.key_data(key).")
     if not (array.dtype.isnative and _is_numeric(array.dtype)):
         raise Mismatch("a numeric array of a dtype that JAX supports, in native byte order")
+    if _bits(array.dtype) < 8:
+        raise Mismatch(
+            f"whole bytes, but XLA packs several {array.dtype} values into each",
+            "Pack them with jax.lax.bitcast_convert_type, to uint8.",
+        )
 
     dtype: np.dtype[Any] = np.dtype(jax.dtypes.canonicalize_dtype(array.dtype))
     if param.dtype is None:
@@ -55,6 +60,14 @@ def _is_numeric(dtype: np.dtype[Any]) -> bool:
     if dtype in (np.longdouble, np.clongdouble) or dtype.kind in "mM":
         return False
     return bool(dtype == np.bool_ or jnp.issubdtype(dtype, jnp.number))
+
+
+def _bits(dtype: np.dtype[Any]) -> int:
+    if dtype == np.bool_:
+        return 8
+    return int(
+        jnp.iinfo(dtype).bits if jnp.issubdtype(dtype, jnp.integer) else jnp.finfo(dtype).bits
+    )
 
 
 def _element_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
