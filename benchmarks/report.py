@@ -17,6 +17,7 @@ _PACKAGES = (
     "jax",
     "jaxlib",
     "cuda-bindings",
+    "torch",
     "triton",
     "jax-triton",
     "jax-tvm-ffi",

@@ -27,6 +27,12 @@ void translate_errors() {
       raise("CudaError", error, error.code(), error.name().c_str());
     } catch (const NoDeviceError& error) {
       raise("NoDeviceError", error);
+    } catch (const OutOfMemoryError& error) {
+      raise("OutOfMemoryError", error);
+    } catch (const ClosedError& error) {
+      raise("ClosedError", error);
+    } catch (const ArgumentError& error) {
+      raise("ArgumentError", error);
     } catch (const ImageError& error) {
       raise("CompileError", error);
     } catch (const LaunchError& error) {

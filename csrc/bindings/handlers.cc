@@ -2,6 +2,7 @@
 
 #include "bindings/bindings.h"
 #include "ffi/launch_handler.h"
+#include "ffi/stream_probe.h"
 
 namespace jx {
 namespace {
@@ -18,6 +19,10 @@ void bind_handlers(nb::module_& module) {
   module.def(
       "ffi_version", [] { return std::pair(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR); },
       "The version of XLA's FFI headers that this build used.");
+
+  module.def(
+      "stream_probe", [] { return capsule(stream_probe_handler()); },
+      "A handler whose uint32[2] result is XLA's compute stream.");
 
   module.def(
       "launch_stages",

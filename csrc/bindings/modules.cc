@@ -12,7 +12,7 @@ void bind_modules(nb::module_& module) {
       "preload",
       [](const nb::bytes& cubin, std::string ptx, const std::string& symbol, int ordinal) {
         Image image{std::string(cubin.c_str(), cubin.size()), std::move(ptx)};
-        nb::gil_scoped_release release;
+        Blocking release;
         Module& loaded = Program::of(std::move(image)).shared_module(primary_context(ordinal));
         CUfunction function = loaded.function(symbol, 0);
         return std::pair(loaded.attribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS),

@@ -8,6 +8,9 @@ namespace jx {
 namespace {
 
 constexpr char kLibrary[] = "libcuda.so.1";
+constexpr char kUseSpawn[] =
+    "CUDA cannot be used in a process forked after it started. Start workers with the 'spawn' "
+    "method: multiprocessing.get_context(\"spawn\").";
 
 const char* name_of(const Driver& api, CUresult result) {
   const char* name = nullptr;
@@ -54,15 +57,20 @@ Driver open_driver() {
 #undef JX_RESOLVE
 
   if (CUresult result = api.Init(0); result != CUDA_SUCCESS) {
+    // What the driver says when another library started it before a fork.
+    if (result == CUDA_ERROR_NOT_INITIALIZED) throw NoDeviceError(kUseSpawn);
     throw NoDeviceError("the CUDA driver did not start: " + describe(api, result) +
                         ". Check nvidia-smi and CUDA_VISIBLE_DEVICES.");
   }
+  watch_for_fork();
   return api;
 }
 
 }  // namespace
 
 const Driver& driver() {
+  if (is_forked_child()) [[unlikely]]
+    throw NoDeviceError(kUseSpawn);
   static const Driver api = open_driver();
   return api;
 }
@@ -96,10 +104,13 @@ void throw_cuda_error(CUresult result, std::string_view action) {
   throw CudaError(message, static_cast<int>(result), name_of(driver(), result));
 }
 
-void warn_on_failure(CUresult result, const char* action) noexcept {
+void warn(const std::exception& error) noexcept {
   // A driver that has shut down, or a faulted context, has nothing left to release.
-  if (result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED || is_fault(result)) return;
-  std::fprintf(stderr, "jaxcuda_ext: %s failed: %s\n", action, name_of(driver(), result));
+  if (const auto* cuda = dynamic_cast<const CudaError*>(&error)) {
+    const auto result = static_cast<CUresult>(cuda->code());
+    if (result == CUDA_ERROR_DEINITIALIZED || is_fault(result)) return;
+  }
+  std::fprintf(stderr, "jaxcuda_ext: %s\n", error.what());
 }
 
 }  // namespace jx

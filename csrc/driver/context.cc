@@ -51,6 +51,16 @@ std::vector<CUcontext> active_contexts() {
   return contexts;
 }
 
+int ordinal_of(CUcontext context) {
+  ScopedContext scope(context);
+  CUdevice device = 0;
+  check(driver().CtxGetDevice(&device), "finding the context's GPU");
+  for (int ordinal = 0; ordinal < device_count(); ++ordinal) {
+    if (device_at(ordinal) == device && primary_context(ordinal) == context) return ordinal;
+  }
+  throw ArgumentError("the stream is not in a GPU's primary context, the one that JAX uses.");
+}
+
 int device_attribute(int ordinal, CUdevice_attribute attribute) {
   int value = 0;
   check(driver().DeviceGetAttribute(&value, attribute, device_at(ordinal)), "querying the GPU");
@@ -67,7 +77,8 @@ ScopedContext::ScopedContext(CUcontext context) {
 
 ScopedContext::~ScopedContext() {
   CUcontext popped = nullptr;
-  if (pushed_) warn_on_failure(driver().CtxPopCurrent(&popped), "leaving the GPU's context");
+  if (pushed_)
+    or_warn([&] { check(driver().CtxPopCurrent(&popped), "leaving the GPU's context"); });
 }
 
 OutsideCapture::OutsideCapture() {
@@ -75,7 +86,8 @@ OutsideCapture::OutsideCapture() {
 }
 
 OutsideCapture::~OutsideCapture() {
-  warn_on_failure(driver().ThreadExchangeStreamCaptureMode(&mode_), "restoring stream capture");
+  or_warn(
+      [&] { check(driver().ThreadExchangeStreamCaptureMode(&mode_), "restoring stream capture"); });
 }
 
 }  // namespace jx

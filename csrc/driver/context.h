@@ -15,6 +15,9 @@ CUcontext primary_context(int ordinal);
 // The primary contexts that this process has opened so far. Opens none.
 std::vector<CUcontext> active_contexts();
 
+// The inverse of primary_context().
+int ordinal_of(CUcontext context);
+
 int device_attribute(int ordinal, CUdevice_attribute attribute);
 
 // Makes a context current until the scope ends.

@@ -24,6 +24,18 @@ struct NoDeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct OutOfMemoryError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct ArgumentError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct ClosedError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 // The driver refused a cubin or PTX.
 struct ImageError : std::runtime_error {
   using std::runtime_error::runtime_error;

@@ -2,9 +2,10 @@
 
 #include <array>
 #include <atomic>
-#include <memory>
 
 #include "driver/context.h"
+#include "runtime/live.h"
+#include "runtime/stream.h"
 
 namespace jx {
 namespace {
@@ -44,18 +45,18 @@ Module::Module(const Image& image, CUcontext context) : context_(context) {
   }
   check(result, "loading the module");
   ++loads;
+  ++live.modules;
 }
 
 Module::~Module() {
-  try {
+  clean_up([&] {
     ScopedContext scope(context_);
     for (const SavedVariable& variable : variables_) {
-      warn_on_failure(driver().MemFree(variable.saved), "freeing a module's saved variable");
+      check(driver().MemFree(variable.saved), "freeing a module's saved variable");
     }
-    warn_on_failure(driver().ModuleUnload(handle_), "unloading a module");
-  } catch (const CudaError& error) {
-    warn_on_failure(static_cast<CUresult>(error.code()), "unloading a module");
-  }
+    check(driver().ModuleUnload(handle_), "unloading a module");
+    --live.modules;
+  });
 }
 
 CUfunction Module::function(const std::string& symbol, uint32_t dynamic_shared_bytes) {
@@ -84,11 +85,7 @@ int Module::attribute(CUfunction function, CUfunction_attribute attribute) const
 void Module::save_variables(const std::vector<std::string>& names) {
   ScopedContext scope(context_);
   // A stream of its own, since the caller's may be capturing or busy.
-  CUstream stream = nullptr;
-  check(driver().StreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
-  std::unique_ptr<CUstream_st, void (*)(CUstream)> owner(stream, [](CUstream owned) {
-    warn_on_failure(driver().StreamDestroy(owned), "destroying a stream");
-  });
+  Stream stream(ordinal_of(context_), /*non_blocking=*/true, /*priority=*/0);
   for (const std::string& name : names) {
     SavedVariable variable;
     CUresult result =
@@ -99,15 +96,15 @@ void Module::save_variables(const std::vector<std::string>& names) {
     check(result, action);
     check(driver().MemAlloc(&variable.saved, variable.bytes), action);
     variables_.push_back(variable);
-    check(driver().MemcpyDtoDAsync(variable.saved, variable.address, variable.bytes, stream),
+    check(driver().MemcpyAsync(variable.saved, variable.address, variable.bytes, stream.handle()),
           action);
   }
-  check(driver().StreamSynchronize(stream), "saving the module's variables");
+  stream.synchronize();
 }
 
 void Module::restore_variables(CUstream stream) const {
   for (const SavedVariable& variable : variables_) {
-    check(driver().MemcpyDtoDAsync(variable.address, variable.saved, variable.bytes, stream),
+    check(driver().MemcpyAsync(variable.address, variable.saved, variable.bytes, stream),
           "resetting the module's variables");
   }
 }

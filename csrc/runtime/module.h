@@ -26,6 +26,7 @@ class Module {
   Module& operator=(const Module&) = delete;
 
   CUcontext context() const { return context_; }
+  CUmodule handle() const { return handle_; }
 
   // Finds a kernel, and lets it use at least `dynamic_shared_bytes`.
   CUfunction function(const std::string& symbol, uint32_t dynamic_shared_bytes);

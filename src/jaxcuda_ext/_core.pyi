@@ -1,7 +1,15 @@
 """The native core of jaxcuda_ext. Private."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from typing_extensions import CapsuleType
+
 def ffi_version() -> tuple[int, int]:
     """The version of XLA's FFI headers that this build used."""
+
+def stream_probe() -> CapsuleType:
+    """A handler whose uint32[2] result is XLA's compute stream."""
 
 def launch_stages() -> dict[str, object]:
     """The launch handler, for jax.ffi.register_ffi_target."""
@@ -10,8 +18,18 @@ def launch_state_type() -> dict[str, object]:
     """The launch handler's state, for jax.ffi.register_ffi_type."""
 
 def compute_capability(ordinal: int) -> tuple[int, int]: ...
+def memory_info(ordinal: int) -> tuple[int, int]:
+    """Free and total bytes."""
+
+def max_threads_per_multiprocessor(ordinal: int) -> int: ...
 def max_shared_bytes(ordinal: int) -> int:
     """The most shared memory that one block can opt in to."""
+
+def open_driver() -> None:
+    """Raises NoDeviceError unless this process can use CUDA."""
+
+def live_handles() -> dict[str, int]:
+    """How many of each driver resource this library holds."""
 
 def preload(cubin: bytes, ptx: str, symbol: str, ordinal: int) -> tuple[int, int]:
     """
@@ -20,3 +38,187 @@ def preload(cubin: bytes, ptx: str, symbol: str, ordinal: int) -> tuple[int, int
 
 def module_load_count() -> int:
     """How many modules this process has loaded."""
+
+class Stream:
+    @staticmethod
+    def create(ordinal: int, non_blocking: bool, priority: int) -> Stream: ...
+    @staticmethod
+    def borrow(handle: int, ordinal: int) -> Stream: ...
+    @property
+    def handle(self) -> int: ...
+    @property
+    def ordinal(self) -> int: ...
+    @property
+    def is_shared(self) -> bool:
+        """Whether a block, a pool or a kernel still refers to it."""
+
+    def synchronize(self) -> None: ...
+    def done(self) -> bool: ...
+    def wait(self, arg: Event, /) -> None: ...
+    def fence(self) -> Event: ...
+
+class Event:
+    @staticmethod
+    def create(ordinal: int, timing: bool, blocking: bool) -> Event: ...
+    @property
+    def handle(self) -> int: ...
+    def record(self, arg: Stream, /) -> None: ...
+    def synchronize(self) -> None: ...
+    def done(self) -> bool: ...
+    def elapsed_ms(self, arg: Event, /) -> float: ...
+
+def add_consumer_stream(arg: Stream, /) -> None:
+    """
+    Exported memory is not reused until the work queued on this stream has ended.
+    """
+
+class DeviceBuffer:
+    """Raw device memory from MemoryPool.allocate. Exports as uint8."""
+
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def handle(self) -> int:
+        """The device address."""
+
+    @property
+    def closed(self) -> bool: ...
+    def close(self) -> None:
+        """
+        Gives the memory back, once queued work and DLPack consumers are done with it.
+        """
+
+    def __enter__(self) -> DeviceBuffer: ...
+    def __exit__(self, *args) -> None: ...
+    def __repr__(self) -> str: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: object | None = None,
+        max_version: object | None = None,
+        dl_device: object | None = None,
+        copy: object | None = None,
+    ) -> CapsuleType: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+def use_on(arg0: DeviceBuffer, arg1: Stream, /) -> DeviceBuffer:
+    """
+    Orders the stream after the buffer's last use. Returns a second hold on the memory.
+    """
+
+def export_array(
+    buffer: DeviceBuffer,
+    shape: Sequence[int],
+    code: int,
+    bits: int,
+    stream: object | None,
+    consumer: Stream,
+) -> CapsuleType:
+    """
+    A DLPack capsule of a typed array, which will be used on the `consumer` stream.
+    """
+
+class HostMemory:
+    def __init__(self, nbytes: int, write_combined: bool, mapped: bool, ordinal: int) -> None: ...
+    def __buffer__(self, flags, /):
+        """
+        Return a buffer object that exposes the underlying memory of the object.
+        """
+
+    def __release_buffer__(self, buffer, /):
+        """
+        Release the buffer object that exposes the underlying memory of the object.
+        """
+
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def handle(self) -> int:
+        """The address, on the host and on every GPU."""
+
+    @property
+    def closed(self) -> bool: ...
+
+def synchronize(arg: HostMemory, /) -> None: ...
+def view_count(arg: HostMemory, /) -> int: ...
+def release(arg: HostMemory, /) -> None: ...
+def share_with(arg0: HostMemory, arg1: Stream, /) -> None:
+    """
+    The memory is not reused until the work on this stream, up to its release, has ended.
+    """
+
+def follow(arg0: HostMemory, arg1: Stream, /) -> None:
+    """Orders the stream after the memory's last use."""
+
+def set_fence(arg0: HostMemory, arg1: Event, /) -> None:
+    """Marks the end of the memory's last use."""
+
+class PoolStatistics:
+    @property
+    def used_bytes(self) -> int: ...
+    @property
+    def free_bytes(self) -> int: ...
+    @property
+    def free_blocks(self) -> int: ...
+    @property
+    def peak_bytes(self) -> int: ...
+    @property
+    def limit(self) -> int: ...
+    @property
+    def cache_limit(self) -> int: ...
+    @property
+    def enabled(self) -> bool: ...
+
+NO_LIMIT: int = 18446744073709551615
+
+class Pool:
+    @staticmethod
+    def device(arg: int, /) -> Pool: ...
+    @staticmethod
+    def pinned() -> Pool: ...
+    def allocate(self, arg0: int, arg1: Stream, /) -> DeviceBuffer: ...
+    def free_all_blocks(self, stream: Stream | None) -> None: ...
+    def statistics(self) -> PoolStatistics: ...
+    def set_enabled(self, arg: bool, /) -> bool: ...
+    def set_limit(self, arg: int, /) -> None: ...
+    def set_cache_limit(self, arg: int, /) -> None: ...
+    def reset_peak(self) -> None: ...
+
+def copy_async(to: int, source: int, nbytes: int, stream: Stream) -> None: ...
+def upload(to: int, source: int, nbytes: int, stream: Stream) -> None: ...
+def download(to: int, source: int, nbytes: int, stream: Stream) -> None: ...
+def device_holding(arg: int, /) -> int | None: ...
+def read_capsule(arg: CapsuleType, /) -> tuple[int, list[int], list[int], int, int]:
+    """
+    Address, shape, strides in elements (empty if row-major), type code and bits. The capsule is not consumed: it keeps the memory for as long as it lives.
+    """
+
+class Launcher:
+    def __init__(
+        self, cubin: bytes, ptx: str, symbol: str, ordinal: int, kinds: str, sizes: Sequence[int]
+    ) -> None: ...
+    def try_launch(
+        self,
+        args: tuple,
+        grid: object | None,
+        block: object | None,
+        shared_memory: object | None,
+        stream: Stream,
+    ) -> bool:
+        """Launches if the call is plainly right."""
+
+    def launch(
+        self,
+        params: bytes,
+        grid: Sequence[int],
+        block: Sequence[int],
+        shared_memory: int,
+        may_repeat: bool,
+        stream: Stream,
+    ) -> None: ...
+    def attributes(self) -> list[int]: ...
+    def blocks_per_multiprocessor(self, arg0: int, arg1: int, /) -> int: ...
+    def handles(self) -> tuple[int, int]: ...
+    def close(self) -> None: ...

@@ -41,3 +41,26 @@ class CudaError(Error, RuntimeError):
 
 class NoDeviceError(Error, RuntimeError):
     """The operation needs a CUDA driver and a GPU, and there is none."""
+
+
+class ClosedError(Error, ValueError):
+    """A stream, event, buffer or loaded kernel was used after `close()`."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A pool could not allocate, even after releasing its cache."""
+
+
+# The rest are not exported: users catch them as jx.Error or as the built-in.
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a value that cannot be used."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument has a type that cannot be used."""
+
+
+class InUseError(Error, BufferError, RuntimeError):
+    """A resource cannot be closed while it is in use."""

@@ -23,6 +23,9 @@ from jaxcuda_ext._plan import (
     read_geometry,
 )
 from jaxcuda_ext._ptx import parse_ptx
+from jaxcuda_ext._runtime import backend, streams
+from jaxcuda_ext._runtime.backend import DeviceLike
+from jaxcuda_ext._runtime.loaded import LoadedKernel
 
 # Each distinct call (shapes, scalars, geometry) keeps a compiled program for eager use.
 _CACHED_CALLS = 256
@@ -80,6 +83,11 @@ class Kernel:
         arguments, arrays = describe(args)
         geometry = read_geometry(self._compiled.name, grid, block, shared_memory)
         return self._call_for(arguments, geometry, jax.enable_x64.value)(arrays)
+
+    def load(self, device: DeviceLike = None) -> LoadedKernel:
+        """Loads a private copy of the module on one device, for direct launches outside jit."""
+        ordinal = streams.default_ordinal() if device is None else backend.ordinal_of(device)
+        return LoadedKernel(self, self._settled[0], ordinal)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(map(declaration, self._compiled.entry.params))})>"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxcuda_ext as jx
-from jaxcuda_ext._jax.registration import LAUNCH_TARGET
+from jaxcuda_ext._registration import LAUNCH_TARGET
 
 from support import kernels
 

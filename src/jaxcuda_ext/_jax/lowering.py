@@ -9,8 +9,8 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from jaxcuda_ext._errors import NoDeviceError
-from jaxcuda_ext._jax.registration import LAUNCH_TARGET
 from jaxcuda_ext._plan import LaunchPlan
+from jaxcuda_ext._registration import LAUNCH_TARGET
 
 
 def lower_for_cuda(

@@ -4,9 +4,8 @@ import ctypes
 import functools
 from dataclasses import dataclass
 
-import jax
-
 from jaxcuda_ext import _core
+from jaxcuda_ext._runtime import backend
 
 
 @dataclass(frozen=True)
@@ -18,12 +17,9 @@ class Gpu:
 
 def gpu_in_use() -> Gpu | None:
     """JAX's default CUDA device. Starts JAX's backends."""
-    try:
-        devices = jax.local_devices(backend="cuda")
-    except RuntimeError:
+    if not backend.gpus():
         return None
-    default = jax.config.jax_default_device
-    ordinal = (default if default in devices else devices[0]).local_hardware_id
+    ordinal = backend.ordinal_of(None)
     major, minor = _core.compute_capability(ordinal)
     return Gpu(ordinal, f"sm_{major}{minor}", _core.max_shared_bytes(ordinal))
 

@@ -1,10 +1,11 @@
 """Argument markers, their checks, and the launch plan. Nothing here touches the driver."""
 
-from jaxcuda_ext._plan.arguments import Argument, describe
+from jaxcuda_ext._plan.arguments import Argument, Array, describe
 from jaxcuda_ext._plan.geometry import (
     ExtentLike,
     Geometry,
     cdiv,
+    check_geometry,
     known_shared_limit,
     read_geometry,
 )
@@ -13,6 +14,7 @@ from jaxcuda_ext._plan.plan import Buffer, LaunchPlan, declaration, make_plan
 
 __all__ = [
     "Argument",
+    "Array",
     "Buffer",
     "ExtentLike",
     "Geometry",
@@ -21,6 +23,7 @@ __all__ = [
     "Out",
     "Scratch",
     "cdiv",
+    "check_geometry",
     "declaration",
     "describe",
     "known_shared_limit",

@@ -40,7 +40,8 @@ class Unsupported(NamedTuple):
 
 
 class Array(NamedTuple):
-    role: Literal["input", "InOut", "Out", "Scratch"]
+    # A "buffer" is memory outside JAX's control, given to a direct launch. Raw ones have no dtype.
+    role: Literal["input", "InOut", "Out", "Scratch", "buffer"]
     shape: tuple[int, ...]
     dtype: Any
     fill: Scalar | Unsupported | None = None
@@ -50,8 +51,8 @@ class Array(NamedTuple):
     as_scalar: Scalar | None = None
 
     def __str__(self) -> str:
-        array = f"{self.dtype}{list(self.shape)}"
-        return f"a {array} array" if self.role == "input" else f"{self.role}({array})"
+        array = f"{self.dtype or 'byte'}{list(self.shape)}"
+        return f"a {array} array" if self.role in ("input", "buffer") else f"{self.role}({array})"
 
 
 Argument = Array | Scalar | Unsupported | None

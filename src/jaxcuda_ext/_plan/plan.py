@@ -67,6 +67,8 @@ def make_plan(
     arguments: Sequence[Argument],
     geometry: Geometry,
     shared_limit: int | None,
+    *,
+    in_place: bool = False,
 ) -> LaunchPlan:
     params = kernel.entry.params
     if len(arguments) != len(params):
@@ -94,7 +96,7 @@ def make_plan(
                 f"{mismatch.expected}; got {argument}. {mismatch.fix}".rstrip()
             ) from None
 
-    if not any(buffer.is_returned for buffer in buffers):
+    if not in_place and not any(buffer.is_returned for buffer in buffers):
         raise SignatureError(
             f"Kernel {kernel.name}: the call has no output, so JAX would drop it. Pass "
             "jx.Out(...) or jx.InOut(x) for each array that the kernel writes."

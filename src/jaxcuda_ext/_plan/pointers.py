@@ -27,6 +27,13 @@ def check_array(param: ParamSpec, array: Array) -> np.dtype[Any]:
             "Pass a NumPy scalar for a number or x.reshape(1) for a pointer, or give the kernel's "
             "types with module.kernel(name, signature=...).",
         )
+    if array.role == "buffer":
+        if array.dtype is None:
+            return np.dtype(np.uint8)
+        if param.dtype is not None and _element_of(array.dtype) != param.dtype:
+            raise Mismatch(f"{param.dtype} elements", "Cast it, or change the kernel's type.")
+        given: np.dtype[Any] = array.dtype
+        return given
     if param.points_to_const and array.role != "input":
         raise Mismatch("an array to read, since it points to const", "Pass the array itself.")
     if jnp.issubdtype(array.dtype, jax.dtypes.extended):

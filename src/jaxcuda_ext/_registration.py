@@ -11,6 +11,7 @@ from jaxcuda_ext._errors import Error
 
 # Saved programs hold this name, so what it means can never change.
 LAUNCH_TARGET = "jaxcuda_ext_launch_v1"
+STREAM_PROBE_TARGET = "jaxcuda_ext_stream_probe_v1"
 
 
 def register_handlers() -> None:
@@ -19,6 +20,7 @@ def register_handlers() -> None:
     state_type = cast(Any, _core.launch_state_type())
     jax.ffi.register_ffi_type(f"{LAUNCH_TARGET}_state", state_type, platform="CUDA")
     jax.ffi.register_ffi_target(LAUNCH_TARGET, _core.launch_stages(), platform="CUDA")
+    jax.ffi.register_ffi_target(STREAM_PROBE_TARGET, _core.stream_probe(), platform="CUDA")
 
 
 def check_ffi_version(built: tuple[int, int], include_dir: Path) -> None:
@@ -37,3 +39,6 @@ def check_ffi_version(built: tuple[int, int], include_dir: Path) -> None:
             f"has {major}.{minor}. Reinstall it with `pip install --force-reinstall "
             "--no-build-isolation --no-deps` to build against this jaxlib."
         )
+
+
+register_handlers()

@@ -1,0 +1,151 @@
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <set>
+
+#include "bindings/buffers.h"
+#include "bindings/streams.h"
+#include "runtime/loaded_kernel.h"
+
+namespace jx {
+namespace {
+
+using namespace nb::literals;
+using Extent = std::array<uint32_t, 3>;
+
+// Python checks every kind of launch and words the errors. This repeats only the plainest cases,
+// for speed: buffers, None, ints and floats that clearly fit, in a block that Python has passed.
+struct Launcher {
+  LoadedKernel kernel;
+  std::string kinds;  // per parameter: p(ointer), i(nt), u(nsigned), f(loat), or anything else
+  std::vector<uint32_t> sizes;
+  std::set<std::pair<Extent, int64_t>> passed;  // block and shared bytes, with -1 for None
+};
+
+bool read_int(nb::handle value, int64_t lowest, int64_t highest, int64_t* result) {
+  if (!PyLong_CheckExact(value.ptr())) return false;
+  int overflow = 0;
+  *result = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  return overflow == 0 && lowest <= *result && *result <= highest;
+}
+
+bool read_extent(nb::handle value, Extent* extent) {
+  *extent = {1, 1, 1};
+  const bool is_tuple = PyTuple_CheckExact(value.ptr());
+  const size_t axes = is_tuple ? nb::len(value) : 1;
+  if (axes < 1 || axes > 3) return false;
+  for (size_t axis = 0; axis < axes; ++axis) {
+    int64_t size = 0;
+    const nb::handle item = is_tuple ? PyTuple_GET_ITEM(value.ptr(), axis) : value;
+    if (!read_int(item, 1, axis == 0 ? INT32_MAX : 65535, &size)) return false;
+    (*extent)[axis] = static_cast<uint32_t>(size);
+  }
+  return true;
+}
+
+template <typename T>
+bool append(std::string& bytes, T value, size_t size = sizeof(T)) {
+  bytes.append(reinterpret_cast<const char*>(&value), size);
+  return true;
+}
+
+bool append_number(std::string& bytes, char kind, uint32_t size, nb::handle value) {
+  if (kind == 'f' && PyFloat_CheckExact(value.ptr())) {
+    const double number = PyFloat_AS_DOUBLE(value.ptr());
+    if (size == sizeof(double)) return append(bytes, number);
+    return std::abs(number) <= std::numeric_limits<float>::max() &&
+           append(bytes, static_cast<float>(number));
+  }
+  if (kind != 'i' && kind != 'u') return false;
+  const int64_t largest = INT64_MAX >> (64 - 8 * size);
+  int64_t number = 0;
+  return read_int(value, kind == 'i' ? -largest - 1 : 0, largest, &number) &&
+         append(bytes, number, size);
+}
+
+bool try_launch(Launcher& self, const nb::tuple& args, nb::handle grid, nb::handle block,
+                nb::handle shared_memory, StreamRef& on) {
+  LaunchPlan plan;
+  int64_t shared = -1;
+  if (args.size() != self.kinds.size() || on.stream->ordinal() != self.kernel.ordinal() ||
+      !read_extent(grid, &plan.grid) || !read_extent(block, &plan.block) ||
+      !(shared_memory.is_none() || read_int(shared_memory, 0, INT32_MAX, &shared)) ||
+      !self.passed.contains({plan.block, shared})) {
+    return false;
+  }
+  plan.shared_bytes = static_cast<uint32_t>(std::max<int64_t>(shared, 0));
+  plan.param_sizes = self.sizes;
+
+  std::vector<BlockPtr> blocks;
+  blocks.reserve(args.size());
+  for (size_t i = 0; i < args.size(); ++i) {
+    const nb::handle arg = args[i];
+    if (self.kinds[i] != 'p') {
+      if (!append_number(plan.params, self.kinds[i], self.sizes[i], arg)) return false;
+    } else if (arg.is_none()) {
+      append<void*>(plan.params, nullptr);
+    } else if (nb::isinstance<DeviceBuffer>(arg)) {
+      const BlockPtr& used = blocks.emplace_back(nb::inst_ptr<DeviceBuffer>(arg)->block());
+      if (used->home()->ordinal() != self.kernel.ordinal()) return false;
+      append(plan.params, used->address());
+    } else {
+      return false;
+    }
+  }
+  for (const BlockPtr& used : blocks) used->use_on(on.stream);
+  self.kernel.launch(plan, {}, on.stream);
+  return true;
+}
+
+void launch_checked(Launcher& self, const nb::bytes& params, Extent grid, Extent block,
+                    int64_t shared, bool may_repeat, StreamRef& on) {
+  const auto shared_bytes = static_cast<uint32_t>(std::max<int64_t>(shared, 0));
+  const LaunchPlan plan{grid, block, shared_bytes, {params.c_str(), params.size()}, self.sizes, {}};
+  plan.validate();
+  if (!self.passed.contains({block, shared})) self.kernel.allow_shared_bytes(shared_bytes);
+  self.kernel.launch(plan, {}, on.stream);
+  if (may_repeat) self.passed.emplace(block, shared);
+}
+
+}  // namespace
+
+void bind_loaded_kernels(nb::module_& module) {
+  nb::class_<Launcher>(module, "Launcher")
+      .def(
+          "__init__",
+          [](Launcher* self, const nb::bytes& cubin, std::string ptx, std::string symbol,
+             int ordinal, std::string kinds, std::vector<uint32_t> sizes) {
+            const Image image{{cubin.c_str(), cubin.size()}, std::move(ptx)};
+            new (self) Launcher{
+                {image, std::move(symbol), ordinal}, std::move(kinds), std::move(sizes), {}};
+          },
+          "cubin"_a, "ptx"_a, "symbol"_a, "ordinal"_a, "kinds"_a, "sizes"_a)
+      .def("try_launch", &try_launch, "args"_a, "grid"_a.none(), "block"_a.none(),
+           "shared_memory"_a.none(), "stream"_a, "Launches if the call is plainly right.")
+      .def("launch", &launch_checked, "params"_a, "grid"_a, "block"_a, "shared_memory"_a,
+           "may_repeat"_a, "stream"_a)
+      .def("attributes",
+           [](Launcher& self) {
+             return std::array{self.kernel.attribute(CU_FUNC_ATTRIBUTE_NUM_REGS),
+                               self.kernel.attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES),
+                               self.kernel.attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES),
+                               self.kernel.attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)};
+           })
+      .def("blocks_per_multiprocessor",
+           [](Launcher& self, int threads, uint32_t shared_bytes) {
+             return self.kernel.blocks_per_multiprocessor(threads, shared_bytes);
+           })
+      .def("handles",
+           [](Launcher& self) {
+             return std::pair(reinterpret_cast<uintptr_t>(self.kernel.module_handle()),
+                              reinterpret_cast<uintptr_t>(self.kernel.function_handle()));
+           })
+      .def("close", [](Launcher& self) { self.kernel.close(); });
+}
+
+}  // namespace jx

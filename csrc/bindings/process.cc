@@ -1,0 +1,50 @@
+#include "driver/process.h"
+
+#include <cxxabi.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <unistd.h>
+
+#include "bindings/bindings.h"
+#include "driver/api.h"
+#include "runtime/live.h"
+
+namespace jx {
+namespace {
+
+void* release_gil() {
+  return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+}
+
+void acquire_gil(void* state) {
+  try {
+    PyEval_RestoreThread(static_cast<PyThreadState*>(state));
+  } catch (abi::__forced_unwind&) {
+    // Python ends a daemon thread here while it exits. Unwinding a destructor would abort.
+    for (;;) pause();
+  }
+}
+
+}  // namespace
+
+void bind_process(nb::module_& module) {
+  Blocking::set_hooks(release_gil, acquire_gil);
+  // Users may exit with live objects.
+  nb::set_leak_warnings(false);
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&begin_exit));
+
+  module.def(
+      "open_driver", [] { driver(); }, "Raises NoDeviceError unless this process can use CUDA.");
+
+  module.def(
+      "live_handles",
+      [] {
+        return std::map<std::string, int64_t>{{"streams", live.streams},
+                                              {"events", live.events},
+                                              {"modules", live.modules},
+                                              {"allocations", live.allocations}};
+      },
+      "How many of each driver resource this library holds.");
+}
+
+}  // namespace jx

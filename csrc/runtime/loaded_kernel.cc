@@ -1,0 +1,86 @@
+#include "runtime/loaded_kernel.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "driver/context.h"
+
+namespace jx {
+
+LoadedKernel::LoadedKernel(const Image& image, std::string symbol, int ordinal)
+    : symbol_(std::move(symbol)), ordinal_(ordinal) {
+  Blocking blocking;
+  function_ = module_.emplace(image, primary_context(ordinal)).function(symbol_, 0);
+}
+
+LoadedKernel::~LoadedKernel() {
+  clean_up([&] { close(); });
+}
+
+template <typename Action>
+auto LoadedKernel::while_open(Action action) {
+  driver();  // A forked child must not take the lock.
+  Blocking blocking;
+  std::shared_lock lock(open_mutex_);
+  if (!module_) throw ClosedError("this LoadedKernel is closed. Call kernel.load() again.");
+  ScopedContext scope(module_->context());
+  return action();
+}
+
+void LoadedKernel::allow_shared_bytes(uint32_t bytes) {
+  while_open([&] { module_->function(symbol_, bytes); });
+}
+
+void LoadedKernel::launch(const LaunchPlan& plan, std::span<void* const> buffers,
+                          const StreamPtr& stream) {
+  while_open([&] {
+    // One lock over both, or another thread could find the stream idle and forget it in between.
+    std::lock_guard lock(streams_mutex_);
+    remember(stream);
+    if (std::ranges::find(plan.grid, 0u) == plan.grid.end()) {
+      jx::launch(plan, function_, stream->handle(), buffers);
+    }
+  });
+}
+
+void LoadedKernel::remember(const StreamPtr& stream) {
+  if (std::ranges::find(streams_, stream) != streams_.end()) return;
+  for (size_t i = streams_.size(); i-- > 0;) {
+    if (streams_[i]->done()) streams_.erase(streams_.begin() + static_cast<ptrdiff_t>(i));
+  }
+  streams_.push_back(stream);
+}
+
+int LoadedKernel::attribute(CUfunction_attribute attribute) {
+  return while_open([&] { return module_->attribute(function_, attribute); });
+}
+
+int LoadedKernel::blocks_per_multiprocessor(int threads, uint32_t shared_bytes) {
+  allow_shared_bytes(shared_bytes);
+  return while_open([&] {
+    int blocks = 0;
+    check(driver().OccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function_, threads,
+                                                             shared_bytes),
+          "computing occupancy");
+    return blocks;
+  });
+}
+
+CUmodule LoadedKernel::module_handle() {
+  return while_open([&] { return module_->handle(); });
+}
+
+CUfunction LoadedKernel::function_handle() {
+  return while_open([&] { return function_; });
+}
+
+void LoadedKernel::close() {
+  driver();
+  Blocking blocking;
+  std::unique_lock lock(open_mutex_);
+  // Waiting for the whole context instead would break any graph capture that XLA has under way.
+  for (const StreamPtr& stream : std::exchange(streams_, {})) stream->synchronize();
+  module_.reset();
+}
+
+}  // namespace jx

@@ -1,0 +1,49 @@
+// A kernel in a private copy of its module, launched directly. Its variables persist.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/launch.h"
+#include "runtime/module.h"
+#include "runtime/stream.h"
+
+namespace jx {
+
+class LoadedKernel {
+ public:
+  LoadedKernel(const Image& image, std::string symbol, int ordinal);
+  ~LoadedKernel();
+
+  // All of these are thread-safe, and throw ClosedError after close().
+  void allow_shared_bytes(uint32_t bytes);
+  void launch(const LaunchPlan& plan, std::span<void* const> buffers, const StreamPtr& stream);
+  int attribute(CUfunction_attribute attribute);
+  int blocks_per_multiprocessor(int threads, uint32_t shared_bytes);
+  CUmodule module_handle();
+  CUfunction function_handle();
+
+  // Waits for the launches, then unloads.
+  void close();
+
+  int ordinal() const { return ordinal_; }
+
+ private:
+  template <typename Action>
+  auto while_open(Action action);
+  void remember(const StreamPtr& stream);
+
+  const std::string symbol_;
+  const int ordinal_;
+  std::shared_mutex open_mutex_;
+  std::optional<Module> module_;
+  CUfunction function_ = nullptr;
+  std::mutex streams_mutex_;
+  std::vector<StreamPtr> streams_;  // those that may still be running it
+};
+
+}  // namespace jx

@@ -1,0 +1,1 @@
+"""Streams, events, buffers, pools, transfers and loaded kernels, for use outside jit."""

@@ -1,0 +1,109 @@
+"""Everything that the runtime needs from JAX's GPU backend."""
+
+import operator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcuda_ext import _core
+from jaxcuda_ext._errors import ArgumentError, ArgumentTypeError, NoDeviceError
+from jaxcuda_ext._registration import STREAM_PROBE_TARGET
+
+Device = Any  # jax.Device, which type checkers cannot see
+DeviceLike = Any  # a jax.Device, an index into jax.local_devices(), or None for the default
+
+
+def gpus() -> list[Device]:
+    """This process's CUDA devices. Starts JAX's backends."""
+    try:
+        return list(jax.local_devices(backend="cuda"))
+    except RuntimeError:
+        return []
+
+
+def is_gpu(device: Device) -> bool:
+    return device in gpus()
+
+
+def resolve(device: DeviceLike) -> Device:
+    """The jax.Device that a `device` argument names, on any platform."""
+    if isinstance(device, jax.Device):
+        return device
+    if device is None:
+        default = jax.config.jax_default_device
+        return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+    if isinstance(device, bool) or not hasattr(device, "__index__"):
+        raise ArgumentTypeError(
+            f"device takes a jax.Device or an index into jax.local_devices(); got {device!r}."
+        )
+    devices = jax.local_devices()
+    if not 0 <= operator.index(device) < len(devices):
+        raise ArgumentError(f"There is no device {device}: jax.local_devices() is {devices}.")
+    return devices[device]
+
+
+def ordinal_of(device: DeviceLike) -> int:
+    """CUDA's number for a GPU. None stands for JAX's default device, or else its first GPU."""
+    _core.open_driver()
+    if not (available := gpus()):
+        raise NoDeviceError(
+            "JAX has no CUDA device. Install the cuda13 or cuda12 extra, and check JAX_PLATFORMS."
+        )
+    chosen = resolve(device)
+    if chosen not in available:
+        if device is not None:
+            raise NoDeviceError(f"{chosen!r} is not one of this process's GPUs, {available}.")
+        chosen = available[0]
+    return int(chosen.local_hardware_id)
+
+
+def device_at(ordinal: int) -> Device:
+    for device in gpus():
+        if device.local_hardware_id == ordinal:
+            return device
+    raise NoDeviceError(f"JAX does not use GPU {ordinal}; it has {gpus()}.")
+
+
+def compute_stream(ordinal: int) -> int:
+    """The handle of the stream on which XLA runs this GPU's computations."""
+    sharding = jax.sharding.SingleDeviceSharding(device_at(ordinal))
+    probe = jax.ffi.ffi_call(STREAM_PROBE_TARGET, jax.ShapeDtypeStruct((2,), np.uint32))
+
+    def run() -> int:
+        halves = jax.jit(lambda: probe(), out_shardings=sharding)()
+        return int(jax.device_get(halves).view(np.uint64)[0])
+
+    # A fresh thread is outside whatever the caller is tracing, and has JAX's default settings.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(run).result()
+
+
+def ordinal_holding(array: jax.Array) -> int | None:
+    """The GPU whose memory holds the whole of an array, if one does."""
+    sharding = array.sharding
+    if len(sharding.device_set) != 1 or sharding.memory_kind != "device":
+        return None
+    device: Device = next(iter(sharding.device_set))
+    return int(device.local_hardware_id) if is_gpu(device) else None
+
+
+def export_array(array: Any, stream: int) -> Any:
+    """A DLPack capsule of the array, after making `stream` wait for its values."""
+    return array.__dlpack__(stream=stream)
+
+
+def import_array(producer: Any) -> jax.Array:
+    """A JAX array over the memory of a DLPack producer."""
+    array: jax.Array = jax.dlpack.from_dlpack(producer)
+    return array
+
+
+def is_available() -> bool:
+    """Whether a CUDA driver and a GPU can be used. Never raises."""
+    try:
+        ordinal_of(None)
+    except Exception:
+        return False
+    return True

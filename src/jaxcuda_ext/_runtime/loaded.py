@@ -1,0 +1,208 @@
+"""A kernel loaded on one device, launched directly."""
+
+import contextlib
+import datetime
+import functools
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from jaxcuda_ext import _core
+from jaxcuda_ext._compile import CompiledKernel, Kind, ParamSpec
+from jaxcuda_ext._errors import ArgumentError, ArgumentTypeError, SignatureError
+from jaxcuda_ext._plan import (
+    Array,
+    ExtentLike,
+    InOut,
+    Out,
+    Scratch,
+    cdiv,
+    check_geometry,
+    describe,
+    make_plan,
+    read_geometry,
+)
+from jaxcuda_ext._runtime import backend, holds, views
+from jaxcuda_ext._runtime.backend import Device
+from jaxcuda_ext._runtime.pinned import PinnedBuffer
+from jaxcuda_ext._runtime.streams import StreamLike, stream_for
+
+_CACHED_PLANS = 256
+_WARP_THREADS = 32
+
+
+@dataclass(frozen=True)
+class Attributes:
+    registers: int  # per thread
+    shared_bytes: int  # static, per block
+    local_bytes: int  # per thread
+    max_threads: int  # per block
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    blocks_per_sm: int
+    fraction: float  # of the warps that a multiprocessor can hold
+
+
+class LoadedKernel:
+    """A kernel on one device, from `kernel.load()`.
+
+    It owns a private copy of the module, so `__device__` variables persist between its launches,
+    and closing it never affects a jitted function.
+    """
+
+    def __init__(self, kernel: Any, compiled: CompiledKernel, ordinal: int) -> None:
+        self._kernel, self._compiled, self._ordinal = kernel, compiled, ordinal
+        entry = compiled.entry
+        kinds = "".join(map(_plain_kind, entry.params))
+        sizes = [param.size for param in entry.params]
+        self._native = _core.Launcher(
+            compiled.cubin, compiled.ptx, entry.symbol, ordinal, kinds, sizes
+        )
+        self._loaded_at = datetime.datetime.now(datetime.UTC)
+        self._closed = False
+        self._shared_limit = _core.max_shared_bytes(ordinal)
+        self._plan_for = functools.lru_cache(_CACHED_PLANS)(
+            functools.partial(make_plan, compiled, shared_limit=self._shared_limit, in_place=True)
+        )
+
+    @property
+    def name(self) -> str:
+        return self._compiled.name
+
+    @property
+    def kernel(self) -> Any:
+        """The `Kernel` that this was loaded from."""
+        return self._kernel
+
+    @property
+    def device(self) -> Device:
+        return backend.device_at(self._ordinal)
+
+    @property
+    def loaded_at(self) -> datetime.datetime:
+        return self._loaded_at
+
+    @property
+    def module_handle(self) -> int:
+        return self._native.handles()[0]
+
+    @property
+    def function_handle(self) -> int:
+        return self._native.handles()[1]
+
+    @property
+    def handle(self) -> int:
+        """The `CUfunction`."""
+        return self.function_handle
+
+    @property
+    def attributes(self) -> Attributes:
+        return Attributes(*self._native.attributes())
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def occupancy(self, block: ExtentLike, shared_memory: int = 0) -> Occupancy:
+        """How many such blocks a multiprocessor runs at once."""
+        cluster = self._compiled.entry.required_cluster
+        geometry = read_geometry(self.name, cluster or 1, block, shared_memory)
+        check_geometry(self._compiled, geometry, self._shared_limit)
+        threads = math.prod(geometry.block)
+        blocks = self._native.blocks_per_multiprocessor(threads, geometry.shared_memory or 0)
+        resident = blocks * cdiv(threads, _WARP_THREADS) * _WARP_THREADS
+        return Occupancy(blocks, resident / _core.max_threads_per_multiprocessor(self._ordinal))
+
+    def launch(
+        self,
+        *args: Any,
+        grid: ExtentLike,
+        block: ExtentLike,
+        shared_memory: int | None = None,
+        stream: StreamLike = None,
+    ) -> None:
+        """Queues the kernel on `stream`, by default the current one. It writes in place.
+
+        A pointer takes None, or a contiguous buffer on this device that speaks DLPack or
+        `__cuda_array_interface__`. JAX arrays are read-only. The launch waits for each buffer's
+        producer, and keeps it alive until done. Wait for the stream before others read it.
+        """
+        on = stream_for(stream, self._ordinal)
+        if not self._native.try_launch(args, grid, block, shared_memory, on):
+            self._check_and_launch(args, grid, block, shared_memory, on)
+
+    def close(self) -> None:
+        """Waits for this kernel's launches, and unloads it."""
+        self._native.close()
+        self._closed = True
+        holds.release_finished()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<LoadedKernel {self.name} on cuda:{self._ordinal}{', closed' * self.closed}>"
+
+    def _check_and_launch(
+        self, args: tuple[Any, ...], grid: Any, block: Any, shared: Any, on: _core.Stream
+    ) -> None:
+        geometry = read_geometry(self.name, grid, block, shared)
+        buffers = {
+            index: view for index, arg in enumerate(args) if (view := self._view(index, arg, on))
+        }
+        arguments = list(describe([None if i in buffers else arg for i, arg in enumerate(args)])[0])
+        for index, view in buffers.items():
+            arguments[index] = Array("buffer", view.shape, view.dtype)
+        plan = self._plan_for(tuple(arguments), geometry)
+        params = bytearray(plan.params)
+        for buffer in plan.buffers:
+            if buffer.param not in buffers:
+                raise self._refusal(buffer.param, "A NumPy array is not on the device.")
+            struct.pack_into("<Q", params, buffer.offset, buffers[buffer.param].address)
+
+        pinned = sorted({id(a): a for a in args if isinstance(a, PinnedBuffer)}.values(), key=id)
+        with contextlib.ExitStack() as locks:
+            for memory in pinned:
+                locks.enter_context(memory._lock())
+                _core.follow(memory, on)
+            # The native shortcut does not know the rule that clusters put on the grid.
+            may_repeat = self._compiled.entry.required_cluster is None
+            shared = -1 if shared is None else plan.shared_memory
+            self._native.launch(bytes(params), plan.grid, plan.block, shared, may_repeat, on)
+            if buffers:
+                end = views.finish(on, list(buffers.values()))
+                for memory in pinned:
+                    _core.set_fence(memory, end)
+
+    def _view(self, index: int, arg: Any, on: _core.Stream) -> views.View | None:
+        if isinstance(arg, Out | InOut | Scratch):
+            raise self._refusal(index, "launch writes in place: pass a buffer, not a marker.")
+        if isinstance(arg, PinnedBuffer):
+            return views.View(arg.handle, (arg.nbytes,), None, False, None)
+        try:
+            return views.view_on(on, arg) if views.is_device_buffer(arg) else None
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise type(error)(f"Kernel {self.name}, parameter {index}: {error}") from None
+
+    def _refusal(self, index: int, why: str) -> SignatureError:
+        return SignatureError(f"Kernel {self.name}, parameter {index}: {why}")
+
+
+def _plain_kind(param: ParamSpec) -> str:
+    """How the native shortcut may fill a parameter; "?" leaves it to the full checks."""
+    if param.kind is Kind.POINTER:
+        return "p"
+    if param.kind is Kind.INTEGER:
+        return "i" if param.size <= 8 else "?"
+    if param.kind is not Kind.SCALAR or param.dtype is None:
+        return "?"
+    is_plain = param.dtype.kind in "iu" or param.dtype in (np.float32, np.float64)
+    return param.dtype.kind if is_plain else "?"

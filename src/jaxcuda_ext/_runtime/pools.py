@@ -1,0 +1,143 @@
+"""The caching allocators for device and pinned memory."""
+
+import functools
+from typing import Any
+
+from jaxcuda_ext import _core
+from jaxcuda_ext._errors import ArgumentTypeError
+from jaxcuda_ext._runtime import backend, checks, streams
+from jaxcuda_ext._runtime.backend import DeviceLike
+from jaxcuda_ext._runtime.pinned import PinnedBuffer
+from jaxcuda_ext._runtime.streams import StreamLike, stream_for
+
+
+class MemoryPool:
+    """A caching allocator, from `device_pool()` or `pinned_pool()`.
+
+    Requests round up to 512 bytes. The smallest free block that fits is split, and freed
+    neighbours merge. A block goes back to the stream it was allocated for, and no other stream gets
+    it before the work on it has ended.
+    """
+
+    _native: _core.Pool
+    _ordinal: int | None  # None for pinned memory
+
+    def __init__(self) -> None:
+        raise ArgumentTypeError("Get a MemoryPool from jx.device_pool() or jx.pinned_pool().")
+
+    def allocate(self, nbytes: int, stream: StreamLike = None) -> Any:
+        """A `DeviceBuffer` or `PinnedBuffer` of undefined bytes, for use on `stream`."""
+        if type(nbytes) is not int or not 0 < nbytes < 1 << 62:
+            nbytes = checks.count("nbytes", nbytes, lowest=1)
+        if (ordinal := self._ordinal) is not None:
+            return self._native.allocate(nbytes, stream_for(stream, ordinal))
+        buffer = PinnedBuffer(nbytes)
+        if stream is not None:
+            _core.share_with(buffer, streams.given_stream(stream))
+        return buffer
+
+    def free_all_blocks(self, stream: StreamLike = None) -> None:
+        """Returns wholly free allocations to the driver: those of `stream`, or else all.
+
+        Pinned memory belongs to no stream, so all of it goes either way.
+        """
+        self._native.free_all_blocks(None if stream is None else streams.given_stream(stream))
+
+    def enable(self) -> bool:
+        """Turns caching on. Returns whether it was on."""
+        return self._native.set_enabled(True)
+
+    def disable(self) -> bool:
+        """Sends new requests straight to the driver, uncounted. Returns whether caching was on."""
+        return self._native.set_enabled(False)
+
+    def reset_peak(self) -> None:
+        self._native.reset_peak()
+
+    @property
+    def enabled(self) -> bool:
+        return self._native.statistics().enabled
+
+    @property
+    def used_bytes(self) -> int:
+        """The rounded size of the live blocks."""
+        return self._native.statistics().used_bytes
+
+    @property
+    def free_bytes(self) -> int:
+        """The cached bytes."""
+        return self._native.statistics().free_bytes
+
+    @property
+    def total_bytes(self) -> int:
+        now = self._native.statistics()
+        return now.used_bytes + now.free_bytes
+
+    @property
+    def n_free_blocks(self) -> int:
+        """The free chunks, after merging."""
+        return self._native.statistics().free_blocks
+
+    @property
+    def peak_bytes(self) -> int:
+        """The highest `used_bytes` since `reset_peak`."""
+        return self._native.statistics().peak_bytes
+
+    @property
+    def limit(self) -> int | None:
+        """The most that `total_bytes` may grow to, or None."""
+        return _optional(self._native.statistics().limit)
+
+    @limit.setter
+    def limit(self, nbytes: int | None) -> None:
+        self._native.set_limit(_limit("limit", nbytes))
+
+    @property
+    def cache_limit(self) -> int | None:
+        """Past this many `free_bytes`, wholly free allocations go back to the driver.
+
+        For device memory it starts as None; for pinned, an eighth of the RAM, up to 8 GiB.
+        """
+        return _optional(self._native.statistics().cache_limit)
+
+    @cache_limit.setter
+    def cache_limit(self, nbytes: int | None) -> None:
+        self._native.set_cache_limit(_limit("cache_limit", nbytes))
+
+    def __repr__(self) -> str:
+        now = self._native.statistics()
+        kind = "pinned" if self._ordinal is None else f"cuda:{self._ordinal}"
+        state = "" if now.enabled else ", disabled"
+        return f"<MemoryPool {kind}: {now.used_bytes} bytes used, {now.free_bytes} free{state}>"
+
+
+def device_pool(device: DeviceLike = None) -> MemoryPool:
+    """The pool for one GPU's memory. It is apart from XLA's allocator."""
+    return _pool(streams.default_ordinal() if device is None else backend.ordinal_of(device))
+
+
+def pinned_pool() -> MemoryPool:
+    """The pool for page-locked host memory."""
+    backend.ordinal_of(None)
+    return _pool(None)
+
+
+@functools.cache
+def _pool(ordinal: int | None) -> MemoryPool:
+    pool = MemoryPool.__new__(MemoryPool)
+    pool._ordinal = ordinal
+    if ordinal is None:
+        pool._native = _core.Pool.pinned()
+    else:
+        pool._native = _core.Pool.device(ordinal)
+        _core.add_consumer_stream(streams.xla_stream(ordinal)._get())
+        _core.add_consumer_stream(streams.null_stream(ordinal)._get())
+    return pool
+
+
+def _limit(name: str, nbytes: int | None) -> int:
+    return _core.NO_LIMIT if nbytes is None else checks.count(name, nbytes)
+
+
+def _optional(limit: int) -> int | None:
+    return None if limit == _core.NO_LIMIT else limit

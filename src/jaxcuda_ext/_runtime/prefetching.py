@@ -1,0 +1,86 @@
+"""Feeds a loop from a loader, copying ahead while the GPU computes."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+
+import jax
+
+from jaxcuda_ext import _core
+from jaxcuda_ext._runtime import backend, checks, streams
+from jaxcuda_ext._runtime.backend import DeviceLike
+from jaxcuda_ext._runtime.transfers import resolve_target, to_device
+
+# Leave to load one more batch once these events have passed. None means stop.
+Ticket = list[_core.Event] | None
+_END = object()
+_STOP_SECONDS = 1.0
+
+
+def prefetch(
+    iterable: Iterable[Any], *, depth: int = 2, device: DeviceLike = None
+) -> Generator[Any, None, None]:
+    """Yields each pytree of `iterable` on the device, in order, up to `depth` batches ahead.
+
+    A background thread runs the loader, which may reuse its arrays between batches. Its exception
+    is raised in place of the batch that failed. Closing or dropping the result stops the thread.
+
+    Example:
+        >>> for batch in prefetch(loader):
+        ...     state = step(state, batch)
+    """
+    depth = checks.count("depth", depth, lowest=1)
+    return _consume(iter(iterable), depth, resolve_target(device), jax.enable_x64.value)
+
+
+def _consume(
+    source: Iterator[Any], depth: int, target: Any, x64: bool
+) -> Generator[Any, None, None]:
+    devices = target.addressable_devices if isinstance(target, jax.sharding.Sharding) else [target]
+    computing = [streams.xla_stream(backend.ordinal_of(d)) for d in devices if backend.is_gpu(d)]
+    loader = _Loader(source, target, x64)
+    for _ in range(depth):
+        loader.tickets.put([])
+    loader.start()
+    try:
+        while True:
+            # JAX only queues the caller's steps, so wait for the GPU or batches would pile up.
+            loader.tickets.put([stream._get().fence() for stream in computing])
+            if isinstance(outcome := loader.outcomes.get(), BaseException):
+                raise outcome
+            if not outcome:
+                return
+            yield outcome.pop()
+    finally:
+        loader.stop()
+
+
+class _Loader(threading.Thread):
+    def __init__(self, source: Iterator[Any], target: Any, x64: bool) -> None:
+        super().__init__(name="jaxcuda_ext prefetch", daemon=True)
+        self._source, self._destination, self._x64 = source, target, x64
+        self._is_wanted = True
+        self.tickets: queue.SimpleQueue[Ticket] = queue.SimpleQueue()
+        # A list of one batch, an exception, or an empty list at the end.
+        self.outcomes: queue.SimpleQueue[list[Any] | BaseException] = queue.SimpleQueue()
+
+    def stop(self) -> None:
+        self._is_wanted = False
+        self.tickets.put(None)
+        # A loader that is stuck must not hang the caller; the thread ends when it returns.
+        if threading.current_thread() is not self:
+            self.join(_STOP_SECONDS)
+
+    def run(self) -> None:
+        try:
+            with jax.enable_x64(self._x64):
+                while (ticket := self.tickets.get()) is not None and self._is_wanted:
+                    for event in ticket:
+                        event.synchronize()
+                    if (batch := next(self._source, _END)) is _END:
+                        break
+                    self.outcomes.put([to_device(batch, self._destination)])
+            self.outcomes.put([])
+        except BaseException as error:
+            self.outcomes.put(error)
