@@ -1,0 +1,216 @@
+import datetime
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcuda_ext as jx
+from jaxcuda_ext._core import live_handles
+
+SOURCE = """
+__global__ void scale(int n, float a, const float* x, float* out) {
+  if (threadIdx.x < n) out[threadIdx.x] = a * x[threadIdx.x];
+}
+__device__ int counter = 10;
+__global__ void count(int* out) { *out = ++counter; }
+"""
+VALUES = np.arange(8, dtype=np.float32)
+ONE_BLOCK = {"grid": 1, "block": 8}
+
+
+class Foreign:
+    """Another library's array, which speaks only `__cuda_array_interface__`."""
+
+    def __init__(self, buffer, **fields):
+        self.buffer = buffer
+        typed = {"shape": (8,), "typestr": "<f4"}
+        self.__cuda_array_interface__ = {**buffer.__cuda_array_interface__, **typed, **fields}
+
+
+def fetch(buffer, dtype=np.float32):
+    return np.frombuffer(jx.PinnedBuffer(buffer.nbytes).copy_from(buffer).read(), dtype)
+
+
+@pytest.fixture(scope="module")
+def module():
+    return jx.Module.from_source(SOURCE)
+
+
+@pytest.fixture
+def out():
+    return jx.device_pool().allocate(VALUES.nbytes)
+
+
+@pytest.fixture
+def scale(module):
+    loaded = module.kernel("scale").load()
+    # The first launch may finish loading, which could wait behind a gate.
+    loaded.launch(0, 0.0, None, None, **ONE_BLOCK)
+    jx.Stream.current().synchronize()
+    return loaded
+
+
+def test_a_loaded_kernel_describes_itself(module):
+    kernel = module.kernel("scale")
+    before = datetime.datetime.now(datetime.UTC)
+    with kernel.load(0) as loaded:
+        assert (loaded.name, loaded.kernel) == (kernel.name, kernel)
+        assert loaded.device == jax.local_devices()[0]
+        assert before <= loaded.loaded_at <= datetime.datetime.now(datetime.UTC)
+        assert 0 not in (loaded.module_handle, loaded.function_handle)
+        assert "scale" in repr(loaded)
+    assert loaded.closed
+
+
+@pytest.mark.real_driver
+def test_attributes_and_occupancy_come_from_the_driver(scale):
+    attributes = scale.attributes
+    assert 0 < attributes.registers < 64
+    assert (attributes.shared_bytes, attributes.local_bytes, attributes.max_threads) == (0, 0, 1024)
+    assert scale.occupancy(256).fraction == 1
+    assert 0 < scale.occupancy(256, 40 << 10).blocks_per_sm < scale.occupancy(256).blocks_per_sm
+
+
+def test_a_closed_kernel_cannot_be_used(scale, out):
+    scale.launch(8, 1.0, out, out, **ONE_BLOCK)
+    scale.close()
+    scale.close()
+    for name in ("handle", "module_handle", "function_handle", "attributes"):
+        with pytest.raises(jx.ClosedError):
+            getattr(scale, name)
+    with pytest.raises(jx.ClosedError):
+        scale.occupancy(32)
+    with pytest.raises(jx.ClosedError):
+        scale.launch(8, 1.0, out, out, **ONE_BLOCK)
+
+
+def test_close_waits_for_launches_and_unloads(gate, scale, out):
+    stream, before = jx.Stream(), live_handles()["modules"]
+    gate.hold(stream)
+    scale.launch(8, 1.0, out, out, **ONE_BLOCK, stream=stream)
+    threading.Timer(0.02, gate.release).start()
+    scale.close()
+    assert stream.done
+    assert live_handles()["modules"] == before - 1
+
+
+def test_threads_may_launch_and_close_at_once(scale):
+    start, before = threading.Barrier(4), live_handles()["modules"]
+
+    def work(closes):
+        stream = jx.Stream()
+        start.wait()
+        try:
+            for _ in range(20 if closes else 2000):
+                scale.launch(0, 0.0, None, None, **ONE_BLOCK, stream=stream)
+        except jx.ClosedError:
+            return
+        scale.close()
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, [True, False] * 2))
+    assert scale.closed
+    assert live_handles()["modules"] == before - 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind"),
+    [
+        (lambda out: (8, 1.0, out), TypeError),
+        (lambda out: (8.5, 1.0, out, out), TypeError),
+        (lambda out: (2**31, 1.0, out, out), TypeError),
+        (lambda out: (8, 1e300, out, out), TypeError),
+        (lambda out: (8, "1", out, out), TypeError),
+        (lambda out: (None, 1.0, out, out), TypeError),
+        (lambda out: (out, 1.0, out, out), TypeError),
+        (lambda out: (8, 1.0, out.handle, out), TypeError),
+        (lambda out: (8, 1.0, VALUES, out), TypeError),
+        (lambda out: (8, 1.0, out, jx.Out(VALUES)), TypeError),
+        (lambda out: (8, 1.0, Foreign(out, typestr="<i4"), out), TypeError),
+        (lambda out: (8, 1.0, out, jax.device_put(VALUES)), TypeError),
+        (lambda out: (8, 1.0, out, Foreign(out, data=(out.handle, True))), TypeError),
+        (lambda out: (4, 1.0, Foreign(out, shape=(4,), strides=(8,)), out), ValueError),
+    ],
+)
+def test_arguments_are_checked_even_after_a_good_launch(scale, out, arguments, kind):
+    scale.launch(8, 1.0, out, out, **ONE_BLOCK)
+    with pytest.raises(kind, match="scale") as caught:
+        scale.launch(*arguments(out), **ONE_BLOCK)
+    assert isinstance(caught.value, jx.Error)
+
+
+@pytest.mark.parametrize(
+    "change", [{"block": 2048}, {"grid": -1}, {"grid": (1, 1 << 16)}, {"shared_memory": 1 << 20}]
+)
+def test_the_geometry_is_checked_even_after_a_good_launch(scale, change):
+    with pytest.raises(jx.LaunchError):
+        scale.launch(0, 0.0, None, None, **{**ONE_BLOCK, **change})
+
+
+def test_a_closed_buffer_is_refused(scale, out):
+    out.close()
+    with pytest.raises(jx.ClosedError):
+        scale.launch(8, 1.0, out, out, **ONE_BLOCK)
+
+
+def test_a_launch_keeps_its_buffers_alive_until_it_is_done(gate, scale, out):
+    stream, foreign = jx.Stream(), Foreign(out)
+    reference = weakref.ref(foreign)
+    gate.hold(stream)
+    scale.launch(8, 1.0, foreign, foreign, **ONE_BLOCK, stream=stream)
+    del foreign
+    assert reference() is not None
+    gate.release()
+    stream.synchronize()
+    gone = threading.Event()
+    if (survivor := reference()) is not None:
+        weakref.finalize(survivor, gone.set)
+        del survivor
+        assert gone.wait(10)
+
+
+@pytest.mark.parametrize("wrap", [lambda buffer: buffer, Foreign])
+def test_a_launch_waits_for_the_producer_of_its_buffer(gate, scale, out, wrap):
+    producer, consumer, source = jx.Stream(), jx.Stream(), jx.PinnedBuffer.from_bytes(VALUES)
+    gate.hold(producer)
+    source.copy_to(out, stream=producer)
+    scale.launch(8, 2.0, wrap(out), wrap(out), **ONE_BLOCK, stream=consumer)
+    assert not consumer.done
+    gate.release()
+    consumer.synchronize()
+
+
+@pytest.mark.real_driver
+def test_a_launch_reads_jax_arrays_and_writes_in_place(scale, out):
+    with jx.Stream():
+        scale.launch(8, 2.0, jnp.asarray(VALUES) + 1, out, **ONE_BLOCK)
+        scale.launch(8, 3, out, out, **ONE_BLOCK)
+        scale.launch(np.int32(8), np.float32(0.5), out, out, **ONE_BLOCK)
+    np.testing.assert_array_equal(fetch(out), 3 * (VALUES + 1))
+
+
+@pytest.mark.real_driver
+def test_a_launch_writes_mapped_pinned_memory(scale):
+    buffer = jx.PinnedBuffer(VALUES.nbytes, mapped=True).write(VALUES)
+    scale.launch(8, 2.0, buffer, buffer, **ONE_BLOCK)
+    assert buffer.read() == (2 * VALUES).tobytes()
+
+
+@pytest.mark.real_driver
+def test_variables_persist_in_each_loaded_kernel_but_never_in_jit(module):
+    kernel, out = module.kernel("count"), jx.device_pool().allocate(4)
+    jitted = jax.jit(lambda: kernel(jx.Out((1,), jnp.int32), grid=1, block=1))
+
+    def count(loaded):
+        loaded.launch(out, grid=1, block=1)
+        return fetch(out, np.int32)[0]
+
+    with kernel.load() as first, kernel.load() as second:
+        assert [count(first), count(first), count(second)] == [11, 12, 11]
+        assert jitted().tolist() == [11]
+        assert count(first) == 13
+    assert jitted().tolist() == [11]
