@@ -129,8 +129,9 @@ class LoadedKernel:
         """Queues the kernel on `stream`, by default the current one. It writes in place.
 
         A pointer takes None, or a contiguous buffer on this device that speaks DLPack or
-        `__cuda_array_interface__`. JAX arrays are read-only. The launch waits for each buffer's
-        producer, and keeps it alive until done. Wait for the stream before others read it.
+        `__cuda_array_interface__`. JAX arrays are read-only, so need a pointer to const. The
+        launch waits for each buffer's producer, and keeps it alive until done. Wait for the stream
+        before another library reads it.
         """
         on = stream_for(stream, self._ordinal)
         if not self._native.try_launch(args, grid, block, shared_memory, on):
@@ -166,7 +167,14 @@ class LoadedKernel:
         for buffer in plan.buffers:
             if buffer.param not in buffers:
                 raise self._refusal(buffer.param, "A NumPy array is not on the device.")
-            struct.pack_into("<Q", params, buffer.offset, buffers[buffer.param].address)
+            view = buffers[buffer.param]
+            if view.read_only and not self._compiled.entry.params[buffer.param].points_to_const:
+                raise self._refusal(
+                    buffer.param,
+                    "The buffer is read-only, as JAX arrays are, and the kernel may write to it. "
+                    "Declare the pointer const (for PTX, in signature=), or pass a writable buffer.",
+                )
+            struct.pack_into("<Q", params, buffer.offset, view.address)
 
         pinned = sorted({id(a): a for a in args if isinstance(a, PinnedBuffer)}.values(), key=id)
         with contextlib.ExitStack() as locks:

@@ -90,7 +90,9 @@ class MemoryPool:
 
     @limit.setter
     def limit(self, nbytes: int | None) -> None:
-        self._native.set_limit(_limit("limit", nbytes))
+        self._native.set_limit(limit := _limit("limit", nbytes))
+        if self.total_bytes > limit:
+            self.free_all_blocks()
 
     @property
     def cache_limit(self) -> int | None:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from jaxcuda_ext import _core
+from jaxcuda_ext._errors import ArgumentTypeError
 from jaxcuda_ext._runtime import backend, checks, streams
 from jaxcuda_ext._runtime.backend import DeviceLike
 from jaxcuda_ext._runtime.transfers import resolve_target, to_device
@@ -31,7 +32,11 @@ def prefetch(
         ...     state = step(state, batch)
     """
     depth = checks.count("depth", depth, lowest=1)
-    return _consume(iter(iterable), depth, resolve_target(device), jax.enable_x64.value)
+    try:
+        source = iter(iterable)
+    except TypeError as error:
+        raise ArgumentTypeError(f"prefetch takes an iterable of batches: {error}.") from error
+    return _consume(source, depth, resolve_target(device), jax.enable_x64.value)
 
 
 def _consume(

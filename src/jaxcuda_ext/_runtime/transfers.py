@@ -40,10 +40,18 @@ def to_host(tree: Any) -> Any:
 
     They are in pinned memory while `pinned_pool().used_bytes` stays within its `cache_limit`.
     """
+    _check_process()
     return jax.tree.map(_leaf_to_host, tree)
 
 
+def _check_process() -> None:
+    # In a forked child, JAX's own copies would hang where this raises.
+    if backend.gpus():
+        _core.open_driver()
+
+
 def resolve_target(device: Any) -> Any:
+    _check_process()
     return device if isinstance(device, jax.sharding.Sharding) else backend.resolve(device)
 
 
