@@ -1,9 +1,10 @@
 # Every target sets up what it needs, so each works in a fresh clone.
 #
-#   make demo    run examples/quickstart.py
-#   make test    run the tests; PYTEST_ARGS go to pytest
-#   make lint    ruff, mypy and clang-format
-#   make stub    regenerate the type stub of the C++ core
+#   make demo      run examples/quickstart.py
+#   make test      run the tests, then tests/runtime on the stand-in driver; or pytest PYTEST_ARGS
+#   make sanitize  run the C++ runtime under the address, undefined-behaviour and thread sanitizers
+#   make lint      ruff, mypy and clang-format
+#   make stub      regenerate the type stub of the C++ core
 #
 # JAX=0.10.2 pins jax. EXTRA=cuda13, cuda12 or compiler overrides the choice made from the driver.
 
@@ -33,7 +34,7 @@ export JAX_PLATFORMS := cpu
 TEST_SET_UP := $(VENV)/.xla-gpu-compiler
 endif
 
-.PHONY: demo test lint stub FORCE
+.PHONY: demo test sanitize lint stub FORCE
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.project
@@ -41,6 +42,12 @@ demo: $(VENV)/.project
 
 test: $(VENV)/.project $(TEST_SET_UP)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+ifeq ($(PYTEST_ARGS),)
+	$(BIN)/python -m pytest tests/runtime --stand-in
+endif
+
+sanitize: $(VENV)/.project
+	PYTHONPATH=tests $(BIN)/python tests/native/sanitize.py
 
 lint: $(VENV)/.project $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""These tests run on the real driver, or with `pytest tests/runtime --stand-in` on tests/standin."""
+"""These tests run on the real driver, or on tests/standin: `pytest tests/runtime --stand-in`."""
 
 import functools
 import tempfile
@@ -6,11 +6,11 @@ import textwrap
 from pathlib import Path
 
 import pytest
-
-from jaxcuda_ext._runtime import backend
 from standin.build import cached_library
 from standin.controls import StandIn
 from standin.gate import Gate
+
+from jaxcuda_ext._runtime import backend
 
 from support.process import run_python
 

@@ -1,0 +1,244 @@
+// The C++ runtime on the stand-in driver, to be run under the sanitizers by sanitize.py.
+#include <algorithm>
+#include <barrier>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <random>
+#include <sstream>
+#include <thread>
+
+#include "runtime/call_site.h"
+#include "runtime/copies.h"
+#include "runtime/loaded_kernel.h"
+#include "runtime/pool.h"
+#include "standin/controls.h"
+
+#define EXPECT(condition)                                                         \
+  if (!(condition)) {                                                             \
+    std::fprintf(stderr, "%s:%d: expected %s\n", __FILE__, __LINE__, #condition); \
+    std::_Exit(1);                                                                \
+  }
+
+namespace jx {
+namespace {
+
+constexpr int kThreads = 8;
+constexpr size_t kStagedBytes = (size_t{9} << 20) + 3;
+const Image kImage{"", ".version 8.0"};
+
+StreamPtr new_stream(int ordinal = 0) { return std::make_shared<Stream>(ordinal, true, 0); }
+
+BlockPtr allocate(size_t bytes, const StreamPtr& stream) {
+  return Pool::device(stream->ordinal()).allocate_device(bytes, stream);
+}
+
+// Its period is a prime, so a chunk in the wrong place shows.
+std::string pattern(size_t bytes, size_t seed) {
+  std::string text;
+  for (size_t i = 0; i < 251; ++i) text += static_cast<char>(seed + i);
+  while (text.size() < bytes) text += text;
+  return text.substr(0, bytes);
+}
+
+std::string read(Block& block, size_t bytes, const StreamPtr& stream) {
+  std::string text(bytes, '\0');
+  block.use_on(stream);
+  download(text.data(), block.address(), bytes, *stream);
+  return text;
+}
+
+int read_int(Block& block, const StreamPtr& stream) {
+  int value = 0;
+  std::memcpy(&value, read(block, sizeof(value), stream).data(), sizeof(value));
+  return value;
+}
+
+BlockPtr filled(const std::string& text, const StreamPtr& stream) {
+  BlockPtr block = allocate(text.size(), stream);
+  upload(block->address(), text.data(), text.size(), *stream);
+  return block;
+}
+
+LaunchPlan one_pointer_plan() {
+  return {{1, 1, 1}, {1, 1, 1}, 0, std::string(8, 0), {8}, {{0, 0}}};
+}
+
+template <typename Error, typename Action>
+bool throws(Action action) {
+  try {
+    action();
+  } catch (const Error&) {
+    return true;
+  }
+  return false;
+}
+
+template <typename Work>
+void race(Work work) {
+  std::barrier start(kThreads);
+  std::vector<std::jthread> threads;
+  for (int index = 0; index < kThreads; ++index) {
+    threads.emplace_back([&, index] {
+      start.arrive_and_wait();
+      work(index);
+    });
+  }
+}
+
+void a_missing_wait_gives_wrong_bytes() {
+  const StreamPtr writer = new_stream(), reader = new_stream();
+  const std::string sent = pattern(100, 1);
+  const BlockPtr block = filled(sent, writer);
+  std::string early(sent.size(), '\0');
+  download(early.data(), block->address(), early.size(), *reader);
+  EXPECT(early != sent);
+  EXPECT(read(*block, sent.size(), reader) == sent);
+}
+
+void a_block_is_not_reused_under_another_streams_work() {
+  const StreamPtr home = new_stream(), other = new_stream();
+  const std::string sent = pattern(4096, 2);
+  BlockPtr block = filled(sent, home);
+  const BlockPtr result = Pool::pinned().allocate_pinned(sent.size(), 0, 0);
+  block->use_on(other);
+  copy_async(result->address(), block->address(), sent.size(), *other);
+  block.reset();
+  block = filled(pattern(sent.size(), 3), home);
+  home->synchronize();
+  other->synchronize();
+  EXPECT(std::string(result->address(), sent.size()) == sent);
+}
+
+void out_of_memory_releases_the_cache_and_leaves_the_pool_usable() {
+  standin_set_capacity(8192, standin::kDefaultCapacity);
+  const StreamPtr stream = new_stream();
+  allocate(4096, stream);
+  const BlockPtr large = allocate(6144, stream);
+  EXPECT(throws<OutOfMemoryError>([&] { allocate(4096, stream); }));
+  EXPECT(read(*filled("usable", stream), 6, stream) == "usable");
+}
+
+void staging_threads_survive_a_failed_copy() {
+  const StreamPtr stream = new_stream();
+  const std::string sent = pattern(kStagedBytes, 4);
+  for (int nth = 1; nth <= 10; ++nth) {
+    standin_fail("cuMemcpyAsync", nth, CUDA_ERROR_UNKNOWN);
+    EXPECT(throws<CudaError>([&] { read(*filled(sent, stream), sent.size(), stream); }));
+  }
+  EXPECT(read(*filled(sent, stream), sent.size(), stream) == sent);
+}
+
+void closing_a_kernel_races_with_its_launches() {
+  LoadedKernel kernel(kImage, "count", 0);
+  race([&](int index) {
+    const StreamPtr stream = new_stream();
+    const BlockPtr out = allocate(sizeof(int), stream);
+    void* buffer = out->address();
+    const auto launch = [&] { kernel.launch(one_pointer_plan(), {&buffer, 1}, stream); };
+    for (int turn = 0; !throws<ClosedError>(launch); ++turn) {
+      EXPECT(read_int(*out, stream) > 10);
+      if (turn == 20 + index) kernel.close();
+    }
+  });
+}
+
+void eight_threads_of_mixed_operations_keep_every_byte() {
+  struct Parcel {
+    BlockPtr block;
+    std::string text;
+  };
+  std::mutex mutex;
+  std::array<Parcel, 2> exchange;
+  Pool::pinned().set_cache_limit(1 << 20);
+  race([&](int index) {
+    const int ordinal = index % 2;
+    Pool& pool = Pool::device(ordinal);
+    std::mt19937 random(index);
+    StreamPtr stream = new_stream(ordinal);
+    for (int turn = 0; turn < 500; ++turn) {
+      const size_t bytes = turn == 50 * index ? kStagedBytes : 1 + random() % 20000;
+      const std::string text = pattern(bytes, random());
+      Parcel parcel{filled(text, stream), text};
+      switch (random() % 12) {
+        case 0:
+          stream = new_stream(ordinal);
+          break;
+        case 1:
+          pool.free_all_blocks(random() % 2 ? stream.get() : nullptr);
+          break;
+        case 2:
+          Pool::pinned().free_all_blocks(nullptr);
+          break;
+        case 3:
+          pool.set_enabled(random() % 4 != 0);
+          break;
+        case 4:
+          continue;  // Dropped while its copy is queued.
+        default:
+          std::lock_guard lock(mutex);
+          std::swap(parcel, exchange[ordinal]);
+      }
+      if (parcel.block) EXPECT(read(*parcel.block, parcel.text.size(), stream) == parcel.text);
+    }
+  });
+  for (int ordinal : {0, 1}) Pool::device(ordinal).set_enabled(true);
+}
+
+void call_sites_load_once_a_device_and_reset_their_variables() {
+  CallSite with_state(kImage, "count", {"counter"}, one_pointer_plan());
+  CallSite without(kImage, "poke", {}, one_pointer_plan());
+  const std::array streams{new_stream(0), new_stream(1)};
+  const uint64_t loads = Module::load_count();
+  race([&](int index) {
+    const StreamPtr& stream = streams[index % 2];
+    const BlockPtr out = allocate(sizeof(int), stream);
+    void* buffer = out->address();
+    if (index % 4 == 0) with_state.preload();
+    for (int turn = 0; turn < 50; ++turn) {
+      with_state.run(stream->ordinal(), stream->handle(), {&buffer, 1});
+      EXPECT(read_int(*out, stream) == 11);
+      without.run(stream->ordinal(), stream->handle(), {&buffer, 1});
+      EXPECT(read_int(*out, stream) == 1);
+    }
+  });
+  EXPECT(Module::load_count() - loads == 4);
+}
+
+// A call site's modules, each with one saved variable at most, are kept for good.
+void run(const char* name, void (*test)(), int64_t kept_modules = 0, int64_t kept_variables = 0) {
+  std::fprintf(stderr, "%s\n", name);
+  test();
+  standin_reset();
+  standin_drain();
+  for (Pool* pool : {&Pool::device(0), &Pool::device(1), &Pool::pinned()}) {
+    pool->free_all_blocks(nullptr);
+    const Pool::Statistics left = pool->statistics();
+    EXPECT(left.used_bytes == 0 && left.free_bytes == 0 && left.free_blocks == 0);
+  }
+  const std::string misuses = standin_take_misuses();
+  std::fputs(misuses.c_str(), stderr);
+  EXPECT(misuses.empty());
+
+  std::map<std::string, int64_t> live;
+  std::istringstream lines(standin_live());
+  for (std::string resource; lines >> resource;) lines >> live[resource];
+  EXPECT(live.at("streams") == 0 && live.at("events") == 0);
+  EXPECT(live.at("modules") == kept_modules && live.at("allocations") == kept_variables);
+}
+
+}  // namespace
+}  // namespace jx
+
+#define RUN(test, ...) jx::run(#test, jx::test __VA_OPT__(, ) __VA_ARGS__)
+
+int main() {
+  RUN(a_missing_wait_gives_wrong_bytes);
+  RUN(a_block_is_not_reused_under_another_streams_work);
+  RUN(out_of_memory_releases_the_cache_and_leaves_the_pool_usable);
+  RUN(staging_threads_survive_a_failed_copy);
+  RUN(closing_a_kernel_races_with_its_launches);
+  RUN(eight_threads_of_mixed_operations_keep_every_byte);
+  RUN(call_sites_load_once_a_device_and_reset_their_variables, 4, 2);
+}
