@@ -35,10 +35,12 @@ class _Element(NamedTuple):
     is_pointer: bool
 
 
-def read_variables(scanner: Scanner, *, extern: bool) -> list[Variable]:
+def read_variables(
+    scanner: Scanner, *, extern: bool, spaces: frozenset[str] = SPACES
+) -> list[Variable]:
     """Reads a statement such as `.global .u32 a, b[2] = {1, 2};`."""
     align = _read_alignment(scanner) if scanner.accept(".align") else None
-    if scanner.token not in SPACES:
+    if scanner.token not in spaces:
         raise scanner.unexpected("a function or a variable")
     space = scanner.take()
     element = _read_element(scanner, align)
@@ -48,6 +50,21 @@ def read_variables(scanner: Scanner, *, extern: bool) -> list[Variable]:
         variables += _read_numbered(scanner, variable) if scanner.accept("<") else [variable]
     scanner.expect(";")
     return variables
+
+
+def read_registers(scanner: Scanner) -> list[tuple[str, str, int | None]]:
+    """Reads `.reg .b32 a, b<4>;` as the name, type and count of each."""
+    scanner.expect(".reg")
+    element = _read_element(scanner)
+    registers: list[tuple[str, str, int | None]] = []
+    while not registers or scanner.accept(","):
+        name, count = scanner.name(), None
+        if scanner.accept("<"):
+            count = scanner.integer()
+            scanner.expect(">")
+        registers.append((name, element.type, count))
+    scanner.expect(";")
+    return registers
 
 
 def read_params(scanner: Scanner) -> tuple[Variable, ...]:

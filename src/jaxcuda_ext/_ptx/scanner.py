@@ -39,12 +39,13 @@ def _blank(match: re.Match[str]) -> str:
 class Scanner:
     """A cursor over PTX. `token` is the next token, at `start`, and is empty at the end."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, code: str | None = None, start: int = 0, line: int = 1) -> None:
+        """To resume in a module already read, pass its `code`, an offset and that offset's line."""
         self.text = text
-        self.code = _NOT_CODE.sub(_blank, text)
-        self._counted_to = 0
-        self._line = 1
-        self.seek(0)
+        self.code = _NOT_CODE.sub(_blank, text) if code is None else code
+        self._counted_to = start
+        self._line = line
+        self.seek(start)
 
     def seek(self, offset: int) -> None:
         match = _TOKEN.match(self.code, offset)
