@@ -21,13 +21,11 @@ def f(x: jax.Array, y: jax.Array) -> jax.Array:
 def main() -> None:
     print(f"Compiled {saxpy}")
     x, y = jax.random.normal(jax.random.key(0), (2, 100_000))
-    try:
-        result = f(x, y)
-    except jx.NoDeviceError:
-        print(f"The kernel did NOT run: JAX has no CUDA device here, only {jax.devices()[0]}.")
-        return
+    result = f(x, y)
     np.testing.assert_allclose(result, jnp.add(2.0 * x, y), rtol=1e-6)
-    print(f"Ran on {result.device.device_kind}: all {result.size:,} values match jax.numpy.")
+    device = result.device
+    where = device.device_kind if device.platform == "gpu" else "the CPU, in the PTX interpreter"
+    print(f"Ran on {where}: all {result.size:,} values match jax.numpy.")
 
 
 if __name__ == "__main__":

@@ -60,8 +60,8 @@ def run_quickstart(env=None):
     return run_python(script, TESTS.parent / "examples/quickstart.py", env=env).stdout
 
 
-def test_the_quickstart_says_when_it_could_not_run():
-    assert "did NOT run" in run_quickstart({"JAX_PLATFORMS": "cpu"})
+def test_the_quickstart_runs_with_no_gpu():
+    assert "in the PTX interpreter: all 100,000 values match" in run_quickstart({"JAX_PLATFORMS": "cpu"})
 
 
 @pytest.mark.gpu

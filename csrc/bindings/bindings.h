@@ -11,6 +11,7 @@ void translate_errors();
 void bind_handlers(nb::module_& module);
 void bind_devices(nb::module_& module);
 void bind_process(nb::module_& module);
+void bind_interrupts(nb::module_& module);
 void bind_modules(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_buffers(nb::module_& module);

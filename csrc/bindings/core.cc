@@ -6,6 +6,7 @@ NB_MODULE(_core, module) {
   jx::bind_handlers(module);
   jx::bind_devices(module);
   jx::bind_process(module);
+  jx::bind_interrupts(module);
   jx::bind_modules(module);
   jx::bind_streams(module);
   jx::bind_buffers(module);

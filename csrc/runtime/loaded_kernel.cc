@@ -79,7 +79,8 @@ void LoadedKernel::close() {
   Blocking blocking;
   std::unique_lock lock(open_mutex_);
   // Waiting for the whole context instead would break any graph capture that XLA has under way.
-  for (const StreamPtr& stream : std::exchange(streams_, {})) stream->synchronize();
+  for (const StreamPtr& stream : streams_) stream->synchronize();
+  streams_.clear();
   module_.reset();
 }
 

@@ -31,6 +31,13 @@ def open_driver() -> None:
 def live_handles() -> dict[str, int]:
     """How many of each driver resource this library holds."""
 
+class InterruptWatch:
+    def __init__(self) -> None: ...
+    def __enter__(self) -> InterruptWatch: ...
+    def __exit__(self, *args) -> None: ...
+    def check(self) -> None:
+        """Raises KeyboardInterrupt after a Ctrl-C in the block."""
+
 def preload(cubin: bytes, ptx: str, symbol: str, ordinal: int) -> tuple[int, int]:
     """
     Loads a kernel ahead of its calls. Returns its registers and static shared bytes.

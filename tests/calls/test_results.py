@@ -1,4 +1,4 @@
-"""Kernels give the right values, however they are called."""
+"""Kernels give the right values, however they are called: on a GPU, or else interpreted."""
 
 import gc
 
@@ -13,8 +13,6 @@ import jaxcuda_ext as jx
 
 from support import kernels
 from support.kernels import add_one, increment, repeat, total
-
-pytestmark = pytest.mark.gpu
 
 
 def whole_numbers(*shape, seed=0):
@@ -221,7 +219,7 @@ extern "C" __global__ void k(const int* x, int* out) {
 }"""
 
 
-@pytest.mark.parametrize("form", ["source", "ptx", "cubin"])
+@pytest.mark.parametrize("form", ["source", "ptx", pytest.param("cubin", marks=pytest.mark.gpu)])
 def test_every_call_sees_the_initial_module_variables(form):
     module = jx.Module.from_source(COUNTERS)
     if form != "source":
@@ -271,7 +269,7 @@ def test_the_maths_library_works():
 
 
 @pytest.mark.parametrize("signature", [None, "int n, const float* x, float* out"])
-@pytest.mark.parametrize("suffix", [".ptx", ".cubin"])
+@pytest.mark.parametrize("suffix", [".ptx", pytest.param(".cubin", marks=pytest.mark.gpu)])
 def test_compiled_files_run(tmp_path, suffix, signature):
     code = kernels.kernel("add_one")._compiled
     path = tmp_path / f"my kernel{suffix}"

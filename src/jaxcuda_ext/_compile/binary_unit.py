@@ -1,18 +1,20 @@
 """A module given as a cubin or a fatbin."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxcuda_ext._compile import names
 from jaxcuda_ext._compile.arch import check_arch, cubin_runs_on, parse_arch, ptx_runs_on
 from jaxcuda_ext._compile.cubin import read_cubin
 from jaxcuda_ext._compile.fatbin import is_fatbin, read_fatbin
+from jaxcuda_ext._compile.ptx_entries import ptx_entries
 from jaxcuda_ext._compile.ptx_unit import PtxUnit
 from jaxcuda_ext._compile.records import CompiledKernel
 from jaxcuda_ext._compile.signatures import check_signature, type_entry
 from jaxcuda_ext._compile.text import check_size
 from jaxcuda_ext._compile.unit import Memo
 from jaxcuda_ext._errors import CompileError
+from jaxcuda_ext._ptx import parse_ptx
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,19 @@ class BinaryUnit:
     def kernel(self, name: str, arch: str, signature: str | None = None) -> CompiledKernel:
         names.check_name(name)
         check_signature(signature)
-        key = (name, check_arch(arch), signature)
-        return self._kernels.get(key, lambda: self._member(arch).kernel(name, arch, signature))
+
+        def describe() -> CompiledKernel:
+            kernel = self._member(arch).kernel(name, arch, signature)
+            if kernel.ptx or not (ptx := self.ptx(arch)):
+                return kernel
+            # The PTX beside a cubin says more about the kernel, and can be interpreted.
+            from_ptx = ptx_entries(parse_ptx(ptx)).get(kernel.entry.symbol)
+            if from_ptx is None:
+                return kernel
+            entry = replace(kernel.entry, uses_dynamic_shared=from_ptx.uses_dynamic_shared)
+            return replace(kernel, ptx=ptx, entry=entry)
+
+        return self._kernels.get((name, check_arch(arch), signature), describe)
 
     def kernel_names(self, arch: str) -> tuple[str, ...]:
         return self._member(arch).kernel_names(arch)

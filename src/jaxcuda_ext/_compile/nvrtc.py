@@ -51,6 +51,8 @@ def compile_program(
         flags.append("--no-cache")  # NVRTC's own cache would start the driver
     if not {"-default-device", "--device-as-default-execution-space"} & set(flags):
         flags.append("-default-device")  # lets cuda.h and unannotated helpers through
+    if not {"-lineinfo", "--generate-line-info", "-G", "--device-debug"} & set(flags):
+        flags.append("-lineinfo")  # gives the interpreter and profilers lines; changes no code
     if names_only:
         flags.append("--fdevice-syntax-only")
     source_dir = os.path.dirname(program.filename)

@@ -26,15 +26,19 @@ def lower_for_cuda(
     return _whole_arrays(call(ctx, *_whole_arrays(operands), **attributes(plan)).results)
 
 
+def is_shared_with_cuda(ctx: mlir.LoweringRuleContext) -> bool:
+    """An export for several platforms lowers every branch of platform_dependent for each."""
+    return "cuda" in ctx.module_context.platforms
+
+
 def refuse_other_platforms(
     ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan
 ) -> Sequence[Any]:
-    # An export for several platforms lowers every branch of platform_dependent for each of them.
-    if "cuda" in ctx.module_context.platforms:
+    if is_shared_with_cuda(ctx):
         return lower_for_cuda(ctx, *operands, plan=plan)
     platforms = ", ".join(ctx.platforms or ctx.module_context.platforms)
     raise NoDeviceError(
-        f"Kernel {plan.kernel.name} needs a CUDA device, but JAX is compiling it for {platforms}. "
+        f"Kernel {plan.kernel.name} needs a CUDA device or the CPU, but JAX is compiling it for {platforms}. "
         "On a machine with a GPU, install the cuda13 or cuda12 extra and check jax.devices(); "
         "jax.lax.platform_dependent can supply another implementation for other platforms."
     )

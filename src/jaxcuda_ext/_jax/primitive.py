@@ -13,6 +13,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxcuda_ext._errors import SignatureError
+from jaxcuda_ext._jax.cpu_lowering import lower_for_cpu
 from jaxcuda_ext._jax.lowering import lower_for_cuda, refuse_other_platforms
 from jaxcuda_ext._plan import LaunchPlan
 
@@ -62,4 +63,5 @@ launch_p.def_abstract_eval(_result_types)
 batching.primitive_batchers[launch_p] = _batch
 ad.primitive_jvps[launch_p] = _refuse_derivative
 mlir.register_lowering(launch_p, lower_for_cuda, platform="cuda")
+mlir.register_lowering(launch_p, lower_for_cpu, platform="cpu")
 mlir.register_lowering(launch_p, refuse_other_platforms)

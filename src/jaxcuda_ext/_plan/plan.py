@@ -12,6 +12,7 @@ from jaxcuda_ext._plan.arguments import Argument, Array, Scalar
 from jaxcuda_ext._plan.geometry import Extent, Geometry, check_geometry
 from jaxcuda_ext._plan.pointers import POINTER_BYTES, check_array, may_be_pointer
 from jaxcuda_ext._plan.scalars import Mismatch, convert, pack_scalar
+from jaxcuda_ext._ptx.writes import stores_through
 
 
 class Buffer(NamedTuple):
@@ -101,6 +102,7 @@ def make_plan(
             f"Kernel {kernel.name}: the call has no output, so JAX would drop it. Pass "
             "jx.Out(...) or jx.InOut(x) for each array that the kernel writes."
         )
+    _check_inputs_are_not_written(kernel, buffers)
     check_geometry(kernel, geometry, shared_limit)
     grid, block, shared_memory = geometry
     return LaunchPlan(kernel, grid, block, shared_memory or 0, bytes(packed), tuple(buffers))
@@ -108,6 +110,23 @@ def make_plan(
 
 def declaration(param: ParamSpec) -> str:
     return f"{param.type} {param.name}" if param.name else param.type
+
+
+def _check_inputs_are_not_written(kernel: CompiledKernel, buffers: Sequence[Buffer]) -> None:
+    inputs = [buffer for buffer in buffers if buffer.role == "input"]
+    if not inputs or not kernel.ptx:
+        return
+    places = frozenset((buffer.param, 0) for buffer in buffers)
+    stores = stores_through(kernel.ptx, kernel.entry.symbol, places)
+    for buffer in inputs:
+        if store := stores.get((buffer.param, 0)):
+            where = "{}:{}".format(*store.source) if store.source else f"PTX line {store.line}"
+            param = declaration(kernel.entry.params[buffer.param])
+            raise SignatureError(
+                f"Kernel {kernel.name}, parameter {buffer.param} ({param}): the kernel writes "
+                f"through it ({where}), which would corrupt your array. Pass jx.InOut(x) or "
+                "jx.Out(x), and use the result."
+            )
 
 
 def _by_value(param: ParamSpec, argument: Argument) -> bytes:
