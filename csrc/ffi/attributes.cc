@@ -49,6 +49,14 @@ std::vector<uint32_t> AttributeReader::numbers(std::string_view name) {
   return values;
 }
 
+std::vector<int64_t> AttributeReader::wide_numbers(std::string_view name) {
+  const auto values = read<xla::ffi::Span<const int64_t>>(name);
+  for (int64_t value : values) {
+    if (value < 0) throw bad_attribute(name, "is out of range");
+  }
+  return {values.begin(), values.end()};
+}
+
 std::array<uint32_t, 3> AttributeReader::extent(std::string_view name) {
   std::vector<uint32_t> values = numbers(name);
   if (values.size() != 3) throw bad_attribute(name, "does not hold three numbers");

@@ -16,10 +16,13 @@ class AttributeReader {
  public:
   explicit AttributeReader(xla::ffi::Dictionary attributes) : attributes_(attributes) {}
 
+  bool has(std::string_view name) const { return attributes_.contains(name); }
+
   std::string bytes(std::string_view name);
   std::vector<std::string> words(std::string_view name);
   uint32_t number(std::string_view name);
   std::vector<uint32_t> numbers(std::string_view name);
+  std::vector<int64_t> wide_numbers(std::string_view name);
   std::array<uint32_t, 3> extent(std::string_view name);
 
   // An attribute from a newer release could change the result, so it must not be ignored.

@@ -39,6 +39,15 @@ LaunchPlan read_plan(AttributeReader& reader) {
   return plan;
 }
 
+std::optional<Batch> read_batch(AttributeReader& reader) {
+  if (!reader.has("batch_strides")) return std::nullopt;
+  Batch batch;
+  if (reader.has("batch_inner_sizes")) batch.inner_sizes = reader.numbers("batch_inner_sizes");
+  batch.strides = reader.wide_numbers("batch_strides");
+  batch.is_fused = reader.number("batch_is_fused") != 0;
+  return batch;
+}
+
 // Runs when XLA compiles or deserialises a program, perhaps with no GPU.
 ffi::ErrorOr<std::unique_ptr<LaunchState>> instantiate(ffi::Dictionary attributes) {
   try {
@@ -46,7 +55,7 @@ ffi::ErrorOr<std::unique_ptr<LaunchState>> instantiate(ffi::Dictionary attribute
     std::unique_ptr<LaunchState> state(new LaunchState{
         reader.bytes("name"),
         CallSite({reader.bytes("cubin"), reader.bytes("ptx")}, reader.bytes("symbol"),
-                 reader.words("variables"), read_plan(reader))});
+                 reader.words("variables"), read_plan(reader), read_batch(reader))});
     reader.refuse_unread();
     state->site.preload();
     return state;
@@ -75,12 +84,15 @@ ffi::Error execute(LaunchState* state, int32_t device, CUstream stream, ffi::Rem
       if (!operand.has_value()) return operand.error();
       buffers.push_back(address_of(*operand));
     }
+    // Read from the buffers, because XLA may have split the batch over devices.
+    int64_t outer_size = 1;
     for (size_t i = 0; i < results.size(); ++i) {
       auto result = results.get<ffi::AnyBuffer>(i);
       if (!result.has_value()) return result.error();
       buffers.push_back(address_of(**result));
+      if (const auto axes = (*result)->dimensions(); axes.size() > 0) outer_size = axes[0];
     }
-    state->site.run(device, stream, buffers);
+    state->site.run(device, stream, buffers, outer_size);
     return ffi::Error::Success();
   } catch (const std::exception& error) {
     return ffi::Error::Internal("jaxcuda_ext: kernel " + state->name + ": " + error.what());

@@ -5,12 +5,14 @@
 namespace jx {
 
 CallSite::CallSite(Image image, std::string symbol, std::vector<std::string> variables,
-                   LaunchPlan plan)
+                   LaunchPlan plan, std::optional<Batch> batch)
     : program_(Program::of(std::move(image))),
       symbol_(std::move(symbol)),
       variables_(std::move(variables)),
-      plan_(std::move(plan)) {
+      plan_(std::move(plan)),
+      batch_(std::move(batch)) {
   plan_.validate();
+  if (batch_) batch_->validate(plan_.grid[0]);
 }
 
 CallSite::Loaded& CallSite::load(CUcontext context) {
@@ -48,15 +50,21 @@ CallSite::Loaded& CallSite::loaded_for(int device, CUstream stream) {
   return *loaded;
 }
 
-void CallSite::run(int device, CUstream stream, std::span<void* const> buffers) {
+void CallSite::run(int device, CUstream stream, std::span<void* const> buffers,
+                   int64_t outer_size) {
   Loaded& loaded = loaded_for(device, stream);
   ScopedContext scope(loaded.context);
   std::unique_lock lock(loaded.reset_mutex, std::defer_lock);
-  if (loaded.module) {
-    lock.lock();
-    loaded.module->restore_variables(stream);
+  if (loaded.module) lock.lock();
+  const auto launch_members = [&](std::span<void* const> first, uint32_t members) {
+    if (loaded.module) loaded.module->restore_variables(stream);
+    launch(plan_, loaded.function, stream, first, members);
+  };
+  if (batch_) {
+    batch_->for_each_launch(buffers, outer_size, plan_.grid[0], launch_members);
+  } else {
+    launch_members(buffers, 1);
   }
-  launch(plan_, loaded.function, stream, buffers);
 }
 
 }  // namespace jx

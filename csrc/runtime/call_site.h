@@ -5,11 +5,13 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "driver/context.h"
+#include "runtime/batch.h"
 #include "runtime/launch.h"
 #include "runtime/program.h"
 
@@ -18,14 +20,16 @@ namespace jx {
 class CallSite {
  public:
   // Makes no CUDA call. `variables` are the module variables that the kernel may write.
-  CallSite(Image image, std::string symbol, std::vector<std::string> variables, LaunchPlan plan);
+  CallSite(Image image, std::string symbol, std::vector<std::string> variables, LaunchPlan plan,
+           std::optional<Batch> batch = {});
 
   // Loads the kernel on every GPU that the process has opened. Loading can wait for running
   // kernels, which could deadlock with a collective if it were left until a program runs.
   void preload();
 
-  // Loads the kernel first, if that is not done. Safe during stream capture.
-  void run(int device, CUstream stream, std::span<void* const> buffers);
+  // Loads the kernel first, if that is not done. Safe during stream capture. `outer_size` is
+  // that of the batch's outermost level.
+  void run(int device, CUstream stream, std::span<void* const> buffers, int64_t outer_size = 1);
 
  private:
   struct Loaded {
@@ -44,6 +48,7 @@ class CallSite {
   const std::string symbol_;
   const std::vector<std::string> variables_;
   const LaunchPlan plan_;
+  const std::optional<Batch> batch_;
 
   std::array<std::atomic<Loaded*>, kMaxDevices> by_device_{};
   std::mutex load_mutex_;

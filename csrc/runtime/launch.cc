@@ -17,7 +17,7 @@ void LaunchPlan::validate() const {
 }
 
 void launch(const LaunchPlan& plan, CUfunction function, CUstream stream,
-            std::span<void* const> buffers) {
+            std::span<void* const> buffers, uint32_t members) {
   // Reused, so that a launch allocates only while a thread's largest kernel grows.
   thread_local std::string bytes;
   thread_local std::vector<void*> params;
@@ -34,9 +34,9 @@ void launch(const LaunchPlan& plan, CUfunction function, CUstream stream,
     params.push_back(next);
     next += size;
   }
-  check(driver().LaunchKernel(function, plan.grid[0], plan.grid[1], plan.grid[2], plan.block[0],
-                              plan.block[1], plan.block[2], plan.shared_bytes, stream,
-                              params.data(), nullptr),
+  check(driver().LaunchKernel(function, plan.grid[0] * members, plan.grid[1], plan.grid[2],
+                              plan.block[0], plan.block[1], plan.block[2], plan.shared_bytes,
+                              stream, params.data(), nullptr),
         "the launch");
 }
 

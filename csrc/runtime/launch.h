@@ -30,8 +30,9 @@ struct LaunchPlan {
   void validate() const;
 };
 
-// Needs the function's context to be current. Safe during stream capture.
+// Needs the function's context to be current. Safe during stream capture. `members` multiplies
+// the grid along x, for a kernel that has been rewritten to run a batch.
 void launch(const LaunchPlan& plan, CUfunction function, CUstream stream,
-            std::span<void* const> buffers);
+            std::span<void* const> buffers, uint32_t members = 1);
 
 }  // namespace jx

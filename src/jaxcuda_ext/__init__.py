@@ -14,6 +14,7 @@ from jaxcuda_ext._errors import (
 from jaxcuda_ext._kernel import Kernel, Param
 from jaxcuda_ext._module import Module
 from jaxcuda_ext._plan import InOut, Out, Scratch, cdiv
+from jaxcuda_ext._registration import export_checks
 from jaxcuda_ext._runtime.backend import is_available
 from jaxcuda_ext._runtime.loaded import LoadedKernel
 from jaxcuda_ext._runtime.pinned import PinnedBuffer, pinned_empty
@@ -46,6 +47,7 @@ __all__ = [
     "Stream",
     "cdiv",
     "device_pool",
+    "export_checks",
     "is_available",
     "memory_stats",
     "pinned_empty",

@@ -45,6 +45,7 @@ class Kernel:
 
     def __init__(self, code: Code, name: str, signature: str | None) -> None:
         self._code = code
+        self._recipe = (code, name, signature)
         self._lookup = functools.partial(code.unit.kernel, name, signature=signature)
         # Until the first call settles the architecture, this is compiled for the likely one.
         self._compiled: CompiledKernel = self._lookup(code.arch)
@@ -64,6 +65,7 @@ class Kernel:
         grid: ExtentLike,
         block: ExtentLike,
         shared_memory: int | None = None,
+        batching: str = "auto",
     ) -> Any:
         """Launches the kernel, and returns its `Out` and `InOut` arrays: one, or a tuple.
 
@@ -72,22 +74,26 @@ class Kernel:
 
         Args:
             args: One per kernel parameter. A pointer takes an array to read, `Out`, `InOut`,
-                `Scratch` or None; a by-value parameter takes a Python or NumPy number.
+                `Scratch` or None; a by-value parameter takes a number or a 0-d JAX array.
             grid: Blocks, as an int or up to three. An empty grid launches nothing.
             block: Threads in a block, as an int or up to three.
             shared_memory: Dynamic shared bytes; required if the kernel uses any.
+            batching: "loop" makes `jax.vmap` launch element by element, not all at once.
 
         Example:
             >>> scale(x.size, 2.0, x, jx.Out(x), grid=jx.cdiv(x.size, 256), block=256)
         """
         arguments, arrays = describe(args)
-        geometry = read_geometry(self._compiled.name, grid, block, shared_memory)
+        geometry = read_geometry(self._compiled.name, grid, block, shared_memory, batching)
         return self._call_for(arguments, geometry, jax.enable_x64.value)(arrays)
 
     def load(self, device: DeviceLike = None) -> LoadedKernel:
         """Loads a private copy of the module on one device, for direct launches outside jit."""
         ordinal = streams.default_ordinal() if device is None else backend.ordinal_of(device)
         return LoadedKernel(self, self._settled[0], ordinal)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, self._recipe
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(map(declaration, self._compiled.entry.params))})>"

@@ -1,7 +1,8 @@
 """Module: CUDA C++, PTX or a cubin that holds kernels."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -72,12 +73,12 @@ class Module:
     @classmethod
     def from_ptx(cls, text_or_bytes: str | bytes, *, arch: str | None = None) -> Self:
         """PTX. `arch` is the GPU to assemble it for, by default the one in use."""
-        return cls._of(PtxUnit(text_or_bytes), arch, "PTX")
+        return cls._of(partial(PtxUnit, text_or_bytes), arch, "PTX")
 
     @classmethod
     def from_cubin(cls, data: bytes, *, arch: str | None = None) -> Self:
         """A cubin or a fatbin. `arch` picks a fatbin's member, by default for the GPU in use."""
-        return cls._of(BinaryUnit(data), arch, "cubin")
+        return cls._of(partial(BinaryUnit, data), arch, "cubin")
 
     @classmethod
     def from_file(cls, path: PathLike, **as_from_source: Any) -> Self:
@@ -104,7 +105,9 @@ class Module:
             )
         data = _read(file)
         try:
-            return cls._of((PtxUnit if suffix == ".ptx" else BinaryUnit)(data), arch, str(file))
+            return cls._of(
+                partial(PtxUnit if suffix == ".ptx" else BinaryUnit, data), arch, str(file)
+            )
         except CompileError as error:
             raise CompileError(f"{file}: {error.args[0]}", error.log) from None
 
@@ -142,7 +145,7 @@ class Module:
         return f"<Module from {self._origin}>"
 
     @classmethod
-    def _of(cls, unit: Unit, arch: str | None, origin: str) -> Self:
+    def _of(cls, unit: Callable[[], Unit], arch: str | None, origin: str) -> Self:
         module = cls.__new__(cls)
         module._code, module._origin, module._kernels = Code(unit, arch), origin, {}
         return module
@@ -163,7 +166,8 @@ class Module:
     ) -> Self:
         if compiler not in _COMPILERS:
             raise CompileError(f"compiler must be one of {_COMPILERS}; got {compiler!r}.")
-        unit = SourceUnit(
+        unit = partial(
+            SourceUnit,
             source,
             filename=filename,
             options=options,

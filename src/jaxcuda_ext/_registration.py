@@ -20,7 +20,13 @@ def register_handlers() -> None:
     state_type = cast(Any, _core.launch_state_type())
     jax.ffi.register_ffi_type(f"{LAUNCH_TARGET}_state", state_type, platform="CUDA")
     jax.ffi.register_ffi_target(LAUNCH_TARGET, _core.launch_stages(), platform="CUDA")
+    jax.ffi.register_ffi_target_as_batch_partitionable(LAUNCH_TARGET)
     jax.ffi.register_ffi_target(STREAM_PROBE_TARGET, _core.stream_probe(), platform="CUDA")
+
+
+def export_checks() -> list[jax.export.DisabledSafetyCheck]:
+    """The `disabled_checks` that `jax.export.export` needs for a function that calls kernels."""
+    return [jax.export.DisabledSafetyCheck.custom_call(LAUNCH_TARGET)]
 
 
 def check_ffi_version(built: tuple[int, int], include_dir: Path) -> None:

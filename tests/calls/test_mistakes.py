@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import jaxcuda_ext as jx
-from jaxcuda_ext._registration import LAUNCH_TARGET
 
 from support import kernels
 
@@ -115,11 +114,6 @@ def test_an_argument_that_does_not_fit_is_refused(c_type, arg, message):
 def test_a_prng_key_is_refused_with_the_way_out():
     with pytest.raises(jx.SignatureError, match="key_data"):
         trace_with("const void*", jax.random.key(0))
-
-
-def test_a_traced_number_is_refused_with_the_way_out():
-    with pytest.raises(jx.SignatureError, match="static_argnums"):
-        jax.eval_shape(lambda a: taking("float")(a, jx.Out(X), grid=1, block=1), 1.0)
 
 
 def test_checks_follow_the_x64_setting_from_call_to_call():
@@ -272,7 +266,7 @@ def test_a_block_must_be_the_one_that_ptx_requires():
 
 
 def test_differentiating_a_bare_call_shows_the_fix():
-    with pytest.raises(jx.SignatureError, match=r"no derivative.*custom_vjp"):
+    with pytest.raises(jx.SignatureError, match=r"(?s)no derivative.*custom_vjp"):
         jax.eval_shape(jax.grad(kernels.total), jnp.ones(8))
 
 
@@ -288,8 +282,9 @@ def test_another_implementation_can_serve_the_cpu():
 
 def test_an_export_for_several_platforms_can_hold_another_implementation():
     f = jax.jit(lambda x: jax.lax.platform_dependent(x, cuda=kernels.add_one, cpu=lambda x: x + 1))
-    checks = [jax.export.DisabledSafetyCheck.custom_call(LAUNCH_TARGET)]
-    exported = jax.export.export(f, platforms=["cuda", "cpu"], disabled_checks=checks)(X)
+    exported = jax.export.export(f, platforms=["cuda", "cpu"], disabled_checks=jx.export_checks())(
+        X
+    )
     np.testing.assert_array_equal(exported.call(jax.device_put(X, jax.devices("cpu")[0])), X + 1)
 
 

@@ -2,7 +2,7 @@
 
 from jaxcuda_ext._compile.arch import check_arch
 from jaxcuda_ext._compile.binary_unit import BinaryUnit
-from jaxcuda_ext._compile.ptx_unit import PtxUnit
+from jaxcuda_ext._compile.ptx_unit import PtxUnit, with_ptx
 from jaxcuda_ext._compile.records import CompiledKernel, Entry, Kind, ParamSpec
 from jaxcuda_ext._compile.source_unit import SourceUnit
 from jaxcuda_ext._compile.unit import Unit
@@ -17,4 +17,5 @@ __all__ = [
     "SourceUnit",
     "Unit",
     "check_arch",
+    "with_ptx",
 ]

@@ -1,6 +1,7 @@
 """A module given as PTX."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 
 from jaxcuda_ext._compile import names
 from jaxcuda_ext._compile.arch import assembly_arch, check_arch, ptx_runs_on
@@ -78,3 +79,13 @@ class PtxUnit:
             return _Assembly(cubin, log, read_cubin(cubin).entries if cubin else {})
 
         return self._assemblies.get(arch, run)
+
+
+def with_ptx(kernel: CompiledKernel, ptx: str) -> CompiledKernel:
+    """The kernel as assembled from a rewrite of its PTX."""
+    assembled = _unit_of(ptx).kernel(kernel.entry.symbol, kernel.arch)
+    entry = replace(kernel.entry, registers=assembled.entry.registers)
+    return replace(kernel, entry=entry, cubin=assembled.cubin, ptx=ptx)
+
+
+_unit_of = functools.lru_cache(64)(PtxUnit)

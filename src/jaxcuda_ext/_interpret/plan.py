@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._interpret import Region, poison, prepare
-from jaxcuda_ext._plan import Buffer, LaunchPlan, declaration
+from jaxcuda_ext._plan import Buffer, LaunchPlan
 
 HostArray = np.ndarray[Any, Any]
 
@@ -32,28 +33,47 @@ class Interpreter:
         self._plan = plan
         self._program = prepare(kernel.ptx, kernel.entry.symbol, kernel.name)
 
-    def __call__(self, operands: Sequence[HostArray], poll: Callable[[], None]) -> list[HostArray]:
+    def __call__(
+        self, operands: Sequence[HostArray], types: Sequence[Any], poll: Callable[[], None]
+    ) -> list[HostArray]:
+        """Returns results of the given types, which for a batch have its axes and padding."""
         plan = self._plan
-        given = dict(zip(plan.operands, operands, strict=True))
-        memory = {buffer: _initial_bytes(buffer, given.get(buffer)) for buffer in plan.buffers}
-        regions = [
-            Region(buffer.offset, self._label(buffer), data, buffer.is_result)
-            for buffer, data in memory.items()
-        ]
+        memory = {b: _as_bytes(b, x) for b, x in zip(plan.operands, operands, strict=True)}
+        results = dict(zip(plan.results, types, strict=True))
+        for buffer, result in results.items():
+            if buffer not in memory:
+                memory[buffer] = poison(result.size * buffer.dtype.itemsize)
+        grid, block, shared_memory = plan.geometry[:3]
         with _ieee_arithmetic():
-            self._program.run(
-                plan.grid, plan.block, plan.shared_memory, plan.params, regions, poll=poll
-            )
-        return [memory[buffer].view(buffer.dtype).reshape(buffer.shape) for buffer in plan.results]
+            for members, parts in _launches(plan, memory, types[0].shape):
+                regions = [
+                    Region(plan.offset_of(buffer.field), buffer.label, data, buffer.is_result)
+                    for buffer, data in parts.items()
+                    if buffer.field
+                ]
+                whole = (grid[0] * members, *grid[1:])
+                self._program.run(whole, block, shared_memory or 0, plan.params, regions, poll=poll)
+        return [memory[b].view(b.dtype).reshape(result.shape) for b, result in results.items()]
 
-    def _label(self, buffer: Buffer) -> str:
-        param = self._plan.kernel.entry.params[buffer.param]
-        return f"parameter {buffer.param} ({declaration(param)})"
+
+def _launches(
+    plan: LaunchPlan, memory: dict[Buffer, HostArray], result_shape: tuple[int, ...]
+) -> Iterator[tuple[int, dict[Buffer, HostArray]]]:
+    """Each launch: how many members of the batch it runs, and the memory that it is given."""
+    if (batch := plan.batch) is None:
+        yield 1, memory
+        return
+    sizes = (result_shape[0], *batch.inner_sizes)
+    if batch.is_fused:
+        yield math.prod(sizes), memory
+        return
+    for index in np.ndindex(sizes):
+        starts = [sum(map(operator.mul, index, steps)) for steps in batch.strides]
+        members = zip(plan.buffers, starts, strict=True)
+        yield 1, {b: memory[b][start : start + b.nbytes] for b, start in members}
 
 
-def _initial_bytes(buffer: Buffer, values: HostArray | None) -> HostArray:
-    if values is None:
-        return poison(math.prod(buffer.shape) * buffer.dtype.itemsize)
+def _as_bytes(buffer: Buffer, values: HostArray) -> HostArray:
     data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
     return data.copy() if buffer.is_result else data
 

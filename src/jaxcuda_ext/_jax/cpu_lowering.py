@@ -12,9 +12,11 @@ from jaxcuda_ext._jax.lowering import is_shared_with_cuda, lower_for_cuda
 from jaxcuda_ext._plan import LaunchPlan
 
 
-def lower_for_cpu(ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan) -> Sequence[Any]:
+def lower_for_cpu(
+    ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan, **rest: Any
+) -> Sequence[Any]:
     if is_shared_with_cuda(ctx):
-        return lower_for_cuda(ctx, *operands, plan=plan)
+        return lower_for_cuda(ctx, *operands, plan=plan, **rest)
     # Imported here, so that programs on a GPU never pay for it.
     from jaxcuda_ext._interpret.plan import Interpreter
 
@@ -24,7 +26,7 @@ def lower_for_cpu(ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPla
     def run(*arrays: Any) -> list[Any]:
         # Python hands Ctrl-C to the main thread only, and XLA may run this on another.
         with _core.InterruptWatch() as watch:
-            return interpreter(arrays, watch.check)
+            return interpreter(arrays, ctx.avals_out, watch.check)
 
     avals: Any = (ctx.avals_in, ctx.avals_out)
     results, _, _ = mlir.emit_python_callback(

@@ -1,20 +1,21 @@
 """Lowers a launch plan to one XLA custom call."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from jaxcuda_ext._errors import NoDeviceError
-from jaxcuda_ext._plan import LaunchPlan
+from jaxcuda_ext._plan import Buffer, LaunchPlan
 from jaxcuda_ext._registration import LAUNCH_TARGET
 
 
 def lower_for_cuda(
-    ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan
+    ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan, split: bool, **_: Any
 ) -> Sequence[Any]:
     results = plan.results
     aliases = {
@@ -22,8 +23,41 @@ def lower_for_cuda(
         for position, buffer in enumerate(plan.operands)
         if buffer.is_result
     }
-    call = jax.ffi.build_ffi_lowering_function(LAUNCH_TARGET, operand_output_aliases=aliases)
+    call = jax.ffi.build_ffi_lowering_function(
+        LAUNCH_TARGET,
+        operand_output_aliases=aliases,
+        extra_attributes=_partitioning(ctx, plan) if split else None,
+    )
     return _whole_arrays(call(ctx, *_whole_arrays(operands), **attributes(plan)).results)
+
+
+def _partitioning(ctx: mlir.LoweringRuleContext, plan: LaunchPlan) -> dict[str, Any]:
+    """Tells XLA that the call can be split along its first axis, and along no other."""
+    assert plan.batch is not None
+    strides = dict(zip(plan.buffers, plan.batch.strides, strict=True))
+    sizes = [ctx.avals_out[0].shape[0]]  # type: ignore[attr-defined]
+
+    def factors(aval: Any, buffer: Buffer) -> str:
+        axes = [0] if buffer.is_result or strides[buffer][0] else []
+        for size in aval.shape[len(axes) :]:
+            axes.append(len(sizes))
+            sizes.append(size)
+        return f"[{', '.join(map(_factor_name, axes))}]"
+
+    inputs = ", ".join(map(factors, ctx.avals_in, plan.operands))
+    outputs = ", ".join(map(factors, ctx.avals_out, plan.results))
+    named = ", ".join(f"{_factor_name(index)}={size}" for index, size in enumerate(sizes))
+    rule = f"#sdy.op_sharding_rule<({inputs})->({outputs}) {{{named}}}, custom>"
+    return {
+        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": "1"}),
+        "sdy.sharding_rule": ir.Attribute.parse(rule),
+    }
+
+
+def _factor_name(index: int) -> str:
+    """Shardy names factors i to z, and then z_1, z_2 and so on."""
+    past_z = index - (ord("z") - ord("i"))
+    return chr(ord("i") + index) if past_z <= 0 else f"z_{past_z}"
 
 
 def is_shared_with_cuda(ctx: mlir.LoweringRuleContext) -> bool:
@@ -32,10 +66,10 @@ def is_shared_with_cuda(ctx: mlir.LoweringRuleContext) -> bool:
 
 
 def refuse_other_platforms(
-    ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan
+    ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan, **rest: Any
 ) -> Sequence[Any]:
     if is_shared_with_cuda(ctx):
-        return lower_for_cuda(ctx, *operands, plan=plan)
+        return lower_for_cuda(ctx, *operands, plan=plan, **rest)
     platforms = ", ".join(ctx.platforms or ctx.module_context.platforms)
     raise NoDeviceError(
         f"Kernel {plan.kernel.name} needs a CUDA device or the CPU, but JAX is compiling it for {platforms}. "
@@ -49,24 +83,33 @@ def attributes(plan: LaunchPlan) -> dict[str, Any]:
     kernel = plan.kernel
     operands, results = plan.operands, plan.results
     # The handler numbers the operands first and then the results.
-    slots = [
-        len(operands) + results.index(buffer) if buffer.is_result else operands.index(buffer)
-        for buffer in plan.buffers
-    ]
-    return {
+    slots = {buffer: slot for slot, buffer in enumerate(operands + results)}
+    pointers = [(buffer.field, slots[buffer]) for buffer in plan.buffers if buffer.field]
+    stored = {
         "name": kernel.name,
         "symbol": kernel.entry.symbol,
         "cubin": kernel.cubin,
         "ptx": kernel.ptx,
         "variables": " ".join(kernel.entry.variables),
-        "grid": np.array(plan.grid, np.int64),
-        "block": np.array(plan.block, np.int64),
-        "shared_memory": np.int64(plan.shared_memory),
+        "grid": _numbers(plan.geometry.grid),
+        "block": _numbers(plan.geometry.block),
+        "shared_memory": np.int64(plan.geometry.shared_memory or 0),
         "params": plan.params,
-        "param_sizes": np.array([param.size for param in kernel.entry.params], np.int64),
-        "pointer_offsets": np.array([buffer.offset for buffer in plan.buffers], np.int64),
-        "pointer_buffers": np.array(slots, np.int64),
+        "param_sizes": _numbers(param.size for param in kernel.entry.params),
+        "pointer_offsets": _numbers(plan.offset_of(field) for field, _ in pointers),
+        "pointer_buffers": _numbers(slot for _, slot in pointers),
     }
+    if batch := plan.batch:
+        strides = dict(zip(plan.buffers, batch.strides, strict=True))
+        stored["batch_strides"] = _numbers(n for b in operands + results for n in strides[b])
+        stored["batch_is_fused"] = np.int64(batch.is_fused)
+        if batch.inner_sizes:
+            stored["batch_inner_sizes"] = _numbers(batch.inner_sizes)
+    return stored
+
+
+def _numbers(values: Iterable[int]) -> np.ndarray[Any, Any]:
+    return np.array(list(values), np.int64)
 
 
 def _whole_arrays(values: Sequence[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """The JAX primitive behind every kernel call, and its transformation rules.
 
-It has no effect, since one would take the caller's whole jit off JAX's fast dispatch path.
+It has no effect, since one would take the caller's whole jit off JAX's fast dispatch path. Each
+vmap adds a leading axis to every result, and to the operands that `mapped` says have it.
 """
 
 import functools
@@ -11,50 +12,68 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxcuda_ext._errors import SignatureError
-from jaxcuda_ext._jax.cpu_lowering import lower_for_cpu
-from jaxcuda_ext._jax.lowering import lower_for_cuda, refuse_other_platforms
-from jaxcuda_ext._plan import LaunchPlan
+from jaxcuda_ext._jax.batched import batch_sizes, lower_batch
+from jaxcuda_ext._plan import LaunchPlan, Mapped
 
 launch_p = Primitive("cuda_kernel")
 launch_p.multiple_results = True
 
 
-@functools.partial(jax.jit, static_argnames="plan")
-def _compiled(*operands: jax.Array, plan: LaunchPlan) -> Any:
-    return launch_p.bind(*operands, plan=plan)
+@functools.partial(jax.jit, static_argnames=("plan", "mapped"))
+def _compiled(*operands: jax.Array, plan: LaunchPlan, mapped: Mapped) -> Any:
+    return launch_p.bind(*operands, plan=plan, mapped=mapped)
 
 
-def _run(*operands: jax.Array, plan: LaunchPlan) -> Any:
+def _run(*operands: jax.Array, plan: LaunchPlan, mapped: Mapped) -> Any:
     # A custom call exists only in a compiled program, even under jax.disable_jit().
     with jax.disable_jit(False):
-        return _compiled(*operands, plan=plan)
+        return _compiled(*operands, plan=plan, mapped=mapped)
 
 
-def _result_types(*_: Any, plan: LaunchPlan) -> list[jax.core.ShapedArray]:
-    return [jax.core.ShapedArray(buffer.shape, buffer.dtype) for buffer in plan.results]
+def _result_types(*operands: Any, plan: LaunchPlan, mapped: Mapped) -> list[jax.core.ShapedArray]:
+    batch = batch_sizes(operands, mapped)
+    meshes = [operand.sharding.mesh for operand in operands if not operand.sharding.mesh.empty]
+    whole = NamedSharding(meshes[0], PartitionSpec()) if meshes else None
+    return [jax.core.ShapedArray((*batch, *b.shape), b.dtype, sharding=whole) for b in plan.results]
 
 
 def _batch(
-    operands: Sequence[jax.Array], axes: Sequence[int | None], *, plan: LaunchPlan
+    operands: Sequence[jax.Array], axes: Sequence[int | None], *, plan: LaunchPlan, mapped: Mapped
 ) -> tuple[Any, list[int]]:
-    batched = {
-        position: jnp.moveaxis(operand, axis, 0)
-        for position, (operand, axis) in enumerate(zip(operands, axes, strict=True))
-        if axis is not None
-    }
+    moved = [x if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(operands, axes, strict=True)]
+    has_axis = [axis is not None for axis in axes]
+    levels = tuple((has, *inner) for has, inner in zip(has_axis, mapped, strict=True))
+    launch = functools.partial(launch_p.bind, plan=plan, mapped=levels)
 
-    def launch_one(element: dict[int, jax.Array]) -> Any:
-        return launch_p.bind(*(element.get(i, x) for i, x in enumerate(operands)), plan=plan)
+    # Where the type says that the batch is split over devices, each runs its own part.
+    shardings = [jax.typeof(x).sharding for x, has in zip(moved, has_axis, strict=True) if has]
+    if split := next((each for each in shardings if each.spec[0] is not None), None):
+        names = split.spec[0]
+        specs = tuple(PartitionSpec(names) if has else PartitionSpec() for has in has_axis)
+        moved = [
+            jax.reshard(x, NamedSharding(split.mesh, spec))
+            for x, spec in zip(moved, specs, strict=True)
+        ]
+        launch = jax.shard_map(
+            launch,
+            mesh=split.mesh,
+            in_specs=specs,
+            out_specs=PartitionSpec(names),
+            axis_names=set(names) if isinstance(names, tuple) else {names},
+            check_vma=False,
+        )
+    return launch(*moved), [0] * len(plan.results)
 
-    return jax.lax.map(launch_one, batched), [0] * len(plan.results)
 
-
-def _refuse_derivative(*_: Any, plan: LaunchPlan) -> NoReturn:
+def _refuse_derivative(*_: Any, plan: LaunchPlan, mapped: Mapped) -> NoReturn:
     raise SignatureError(
-        f"Kernel {plan.kernel.name} has no derivative. Wrap the call in jax.custom_vjp (or "
-        "jax.custom_jvp for forward mode), or pass its inputs through jax.lax.stop_gradient."
+        f"Kernel {plan.kernel.name} has no derivative. Give it one:\n\n"
+        "    f = jax.custom_vjp(lambda x: kernel(x, jx.Out(x), ...))\n"
+        "    f.defvjp(lambda x: (f(x), x), lambda x, g: (backward(x, g, jx.Out(x), ...),))\n\n"
+        "Use jax.custom_jvp for forward mode, or jax.lax.stop_gradient on the kernel's inputs."
     )
 
 
@@ -62,6 +81,4 @@ launch_p.def_impl(_run)
 launch_p.def_abstract_eval(_result_types)
 batching.primitive_batchers[launch_p] = _batch
 ad.primitive_jvps[launch_p] = _refuse_derivative
-mlir.register_lowering(launch_p, lower_for_cuda, platform="cuda")
-mlir.register_lowering(launch_p, lower_for_cpu, platform="cpu")
-mlir.register_lowering(launch_p, refuse_other_platforms)
+mlir.register_lowering(launch_p, lower_batch)

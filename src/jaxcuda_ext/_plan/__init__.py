@@ -1,6 +1,7 @@
 """Argument markers, their checks, and the launch plan. Nothing here touches the driver."""
 
 from jaxcuda_ext._plan.arguments import Argument, Array, describe
+from jaxcuda_ext._plan.batches import Mapped, batch_plan, padded_length
 from jaxcuda_ext._plan.geometry import (
     ExtentLike,
     Geometry,
@@ -10,7 +11,8 @@ from jaxcuda_ext._plan.geometry import (
     read_geometry,
 )
 from jaxcuda_ext._plan.markers import InOut, Out, Scratch
-from jaxcuda_ext._plan.plan import Buffer, LaunchPlan, declaration, make_plan
+from jaxcuda_ext._plan.plan import declaration, make_plan
+from jaxcuda_ext._plan.records import Buffer, LaunchPlan
 
 __all__ = [
     "Argument",
@@ -20,13 +22,16 @@ __all__ = [
     "Geometry",
     "InOut",
     "LaunchPlan",
+    "Mapped",
     "Out",
     "Scratch",
+    "batch_plan",
     "cdiv",
     "check_geometry",
     "declaration",
     "describe",
     "known_shared_limit",
     "make_plan",
+    "padded_length",
     "read_geometry",
 ]

@@ -49,6 +49,9 @@ class Array(NamedTuple):
     overflows_32_bits: bool = False
     # For a 0-d NumPy array, which a by-value parameter takes as a number.
     as_scalar: Scalar | None = None
+    is_weak: bool = False
+    like: Any = None
+    sharding: Any = None
 
     def __str__(self) -> str:
         array = f"{self.dtype or 'byte'}{list(self.shape)}"
@@ -59,28 +62,29 @@ Argument = Array | Scalar | Unsupported | None
 
 
 def describe(args: Sequence[Any]) -> tuple[tuple[Argument, ...], list[Any]]:
-    """Returns each argument's description, and one entry each: its array, or None."""
-    described: list[Argument] = []
-    arrays: list[Any] = [None] * len(args)
-    for index, arg in enumerate(args):
-        if isinstance(arg, Out):
-            described.append(Array("Out", arg.shape, arg.dtype, _optional_number(arg.fill)))
-        elif isinstance(arg, Scratch):
-            described.append(Array("Scratch", arg.shape, arg.dtype, _optional_number(arg.fill)))
-        elif isinstance(arg, InOut):
-            described.append(_array("InOut", arg.array))
-            arrays[index] = arg.array
-        elif not isinstance(arg, int | float) and isinstance(arg, np.ndarray | jax.Array):
-            described.append(_array("input", arg))
-            arrays[index] = arg
-        else:
-            described.append(_optional_number(arg))
-    return tuple(described), arrays
+    """Returns each argument's description, and the arrays among them in order."""
+    arrays: list[Any] = []
+    return tuple([_describe(arg, arrays) for arg in args]), arrays
+
+
+def _describe(arg: Any, arrays: list[Any]) -> Argument:
+    if isinstance(arg, Out | Scratch):
+        role: Any = "Out" if isinstance(arg, Out) else "Scratch"
+        fill = _optional_number(arg.fill)
+        return Array(role, arg.shape, arg.dtype, fill, like=arg.like, sharding=arg.sharding)
+    if isinstance(arg, InOut):
+        arrays.append(arg.array)
+        return _array("InOut", arg.array)
+    if not isinstance(arg, int | float) and isinstance(arg, np.ndarray | jax.Array):
+        arrays.append(arg)
+        return _array("input", arg)
+    return _optional_number(arg)
 
 
 def _array(role: Literal["input", "InOut"], array: Any) -> Array:
     if not isinstance(array, np.ndarray):
-        return Array(role, array.shape, array.dtype)
+        shape = array.shape
+        return Array(role, shape, array.dtype, is_weak=not shape and array.weak_type)
     overflows = False
     if array.dtype.kind in "iu" and array.itemsize == 8 and array.size and not jax.enable_x64.value:
         narrow = np.iinfo(f"{array.dtype.kind}4")

@@ -13,7 +13,7 @@ from jaxcuda_ext._errors import LaunchError
 Extent = tuple[int, int, int]
 ExtentLike = SupportsIndex | Sequence[SupportsIndex]
 
-_MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
 _WARP_THREADS = 32
@@ -35,6 +35,7 @@ class Geometry(NamedTuple):
     grid: Extent
     block: Extent
     shared_memory: int | None
+    batching: str = "auto"
 
 
 def cdiv(a: int, b: int) -> int:
@@ -42,10 +43,14 @@ def cdiv(a: int, b: int) -> int:
     return (a + b - 1) // b if b > 0 else (a + b + 1) // b
 
 
-def read_geometry(name: str, grid: Any, block: Any, shared_memory: Any) -> Geometry:
+def read_geometry(
+    name: str, grid: Any, block: Any, shared_memory: Any, batching: Any = "auto"
+) -> Geometry:
     """Brings the user's spelling to one form, so that equal launches have equal keys."""
     shared = None if shared_memory is None else _integer(name, "shared_memory", shared_memory)
-    return Geometry(_extent(name, "grid", grid), _extent(name, "block", block), shared)
+    if batching not in ("auto", "loop"):
+        raise LaunchError(f"Kernel {name}: batching is 'auto' or 'loop'; got {batching!r}.")
+    return Geometry(_extent(name, "grid", grid), _extent(name, "block", block), shared, batching)
 
 
 def known_shared_limit(arch: str) -> int | None:
@@ -99,7 +104,7 @@ def _grid_problem(kernel: CompiledKernel, grid: Extent) -> str | None:
     cluster = kernel.entry.required_cluster
     if cluster and any(map(operator.mod, grid, cluster)):
         return f"grid must be a multiple of the kernel's cluster, {cluster}; got {grid}."
-    return _axis_problem("grid", grid, 0, _MAX_GRID)
+    return _axis_problem("grid", grid, 0, MAX_GRID)
 
 
 def _block_problem(kernel: CompiledKernel, block: Extent) -> str | None:

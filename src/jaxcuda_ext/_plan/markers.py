@@ -5,16 +5,19 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import PartitionSpec, Sharding
 from jax.typing import DTypeLike
 
 from jaxcuda_ext._errors import SignatureError
 
 
 class _NewArray:
-    __slots__ = ("dtype", "fill", "shape")
+    __slots__ = ("dtype", "fill", "like", "shape", "sharding")
 
     def __init__(self, shape: Any, dtype: DTypeLike | None = None, fill: Any = None) -> None:
         marker = type(self).__name__
+        self.like: Any = None
+        self.sharding: Any = None
         if dtype is None:
             # A NumPy integer has a shape and a dtype, but was surely meant as a length.
             if isinstance(shape, np.generic | type) or not hasattr(shape, "dtype"):
@@ -22,6 +25,8 @@ class _NewArray:
                     f"{marker} takes an array to copy the shape and dtype of, or a shape and a "
                     f"dtype, as in {marker}((4, 8), jnp.float32); got only {shape!r}."
                 )
+            if isinstance(shape, jax.Array) and not (like := jax.typeof(shape)).sharding.mesh.empty:
+                self.like = like
             shape, dtype = shape.shape, shape.dtype
         self.shape = _check_shape(marker, shape)
         try:
@@ -38,14 +43,21 @@ class _NewArray:
 class Out(_NewArray):
     """A new array for the kernel to write, returned by the call.
 
-    `Out(like)` copies the shape and dtype of an array; `Out(shape, dtype)` names them. Without
-    `fill`, elements that the kernel does not write are undefined.
+    `Out(like)` copies an array's shape, dtype and sharding type; `Out(shape, dtype)` names them.
+    Without `fill`, elements that the kernel does not write are undefined.
     """
 
     __slots__ = ()
 
-    def __init__(self, shape: Any, dtype: DTypeLike | None = None, *, fill: Any = None) -> None:
+    def __init__(
+        self, shape: Any, dtype: DTypeLike | None = None, *, fill: Any = None, sharding: Any = None
+    ) -> None:
         super().__init__(shape, dtype, fill)
+        if sharding is not None and not isinstance(sharding, Sharding | PartitionSpec):
+            raise SignatureError(
+                f"Out's sharding is a Sharding or a PartitionSpec; got {sharding!r}."
+            )
+        self.sharding = sharding
 
 
 class Scratch(_NewArray):

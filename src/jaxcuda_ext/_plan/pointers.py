@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxcuda_ext._compile import Kind, ParamSpec
 from jaxcuda_ext._plan.arguments import Array
+from jaxcuda_ext._plan.records import POINTER_BYTES
 from jaxcuda_ext._plan.scalars import Mismatch
 
-POINTER_BYTES = 8
-_ENABLE_X64 = 'JAX keeps 64-bit types only after jax.config.update("jax_enable_x64", True).'
+ENABLE_X64 = 'JAX keeps 64-bit types only after jax.config.update("jax_enable_x64", True).'
 
 
 def may_be_pointer(param: ParamSpec) -> bool:
@@ -50,14 +50,14 @@ def check_array(param: ParamSpec, array: Array) -> np.dtype[Any]:
     if param.dtype is None:
         if dtype != array.dtype:
             raise Mismatch(
-                f"an array that JAX will not narrow to {dtype}", f"{_ENABLE_X64} Or cast it."
+                f"an array that JAX will not narrow to {dtype}", f"{ENABLE_X64} Or cast it."
             )
     elif _element_of(dtype) != param.dtype:
         needs_x64 = jax.dtypes.canonicalize_dtype(param.dtype) != param.dtype
         if needs_x64 and _element_of(array.dtype) == param.dtype:
-            raise Mismatch(f"{param.dtype} elements, which JAX would narrow", _ENABLE_X64)
+            raise Mismatch(f"{param.dtype} elements, which JAX would narrow", ENABLE_X64)
         fix = f"Use {param.dtype}, or change the kernel's type."
-        raise Mismatch(f"{param.dtype} elements", f"{fix} {_ENABLE_X64}" if needs_x64 else fix)
+        raise Mismatch(f"{param.dtype} elements", f"{fix} {ENABLE_X64}" if needs_x64 else fix)
     if array.overflows_32_bits:
         raise Mismatch(f"values that fit in {dtype}", "Some of these do not.")
     return dtype

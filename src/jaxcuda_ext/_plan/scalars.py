@@ -47,14 +47,14 @@ def convert(scalar: Scalar, dtype: np.dtype[Any]) -> bytes:
     """Returns the number as one element of `dtype`, rounded if that is a floating-point type."""
     if np.dtype(scalar.type) == dtype and isinstance(scalar.payload, bytes):
         return scalar.payload
-    kind = _kind_of(dtype)
+    kind = kind_of(dtype)
     if kind == "bool":
         return bytes([_integer(scalar, 0, 1)])
     if kind == "integer":
         limits = jnp.iinfo(dtype)
         return np.array(_integer(scalar, int(limits.min), int(limits.max)), dtype).tobytes()
 
-    given = _kind_of(np.dtype(scalar.type))
+    given = kind_of(np.dtype(scalar.type))
     if given == "bool" or (given == "complex" and kind != "complex"):
         raise Mismatch(f"a {'complex' if kind == 'complex' else 'real'} number")
     out_of_range = Mismatch(f"a number within ±{float(jnp.finfo(dtype).max):g}")
@@ -72,7 +72,7 @@ def convert(scalar: Scalar, dtype: np.dtype[Any]) -> bytes:
 
 
 def _integer(scalar: Scalar, lowest: int, highest: int) -> int:
-    if _kind_of(np.dtype(scalar.type)) not in ("bool", "integer"):
+    if kind_of(np.dtype(scalar.type)) not in ("bool", "integer"):
         raise Mismatch("an integer", "Convert it with int(...) if that is what you mean.")
     value = int(scalar.value)
     if not lowest <= value <= highest:
@@ -81,7 +81,7 @@ def _integer(scalar: Scalar, lowest: int, highest: int) -> int:
 
 
 @functools.cache
-def _kind_of(dtype: np.dtype[Any]) -> str:
+def kind_of(dtype: np.dtype[Any]) -> str:
     if dtype == np.bool_:
         return "bool"
     if jnp.issubdtype(dtype, jnp.integer):

@@ -165,16 +165,19 @@ class LoadedKernel:
         plan = self._plan_for(tuple(arguments), geometry)
         params = bytearray(plan.params)
         for buffer in plan.buffers:
-            if buffer.param not in buffers:
-                raise self._refusal(buffer.param, "A NumPy array is not on the device.")
-            view = buffers[buffer.param]
-            if view.read_only and not self._compiled.entry.params[buffer.param].points_to_const:
+            if buffer.field is None or buffer.field.param not in buffers:
+                raise self._refusal(buffer.label, "A NumPy array is not on the device.")
+            view, param = (
+                buffers[buffer.field.param],
+                self._compiled.entry.params[buffer.field.param],
+            )
+            if view.read_only and not param.points_to_const:
                 raise self._refusal(
-                    buffer.param,
+                    buffer.label,
                     "The buffer is read-only, as JAX arrays are, and the kernel may write to it. "
-                    "Declare the pointer const (for PTX, in signature=), or pass a writable buffer.",
+                    "Declare the pointer const (for PTX, in signature=), or pass a writable one.",
                 )
-            struct.pack_into("<Q", params, buffer.offset, view.address)
+            struct.pack_into("<Q", params, plan.offset_of(buffer.field), view.address)
 
         pinned = sorted({id(a): a for a in args if isinstance(a, PinnedBuffer)}.values(), key=id)
         with contextlib.ExitStack() as locks:
@@ -183,8 +186,10 @@ class LoadedKernel:
                 _core.follow(memory, on)
             # The native shortcut does not know the rule that clusters put on the grid.
             may_repeat = self._compiled.entry.required_cluster is None
-            shared = -1 if shared is None else plan.shared_memory
-            self._native.launch(bytes(params), plan.grid, plan.block, shared, may_repeat, on)
+            shared = -1 if shared is None else geometry.shared_memory
+            self._native.launch(
+                bytes(params), geometry.grid, geometry.block, shared, may_repeat, on
+            )
             if buffers:
                 end = views.finish(on, list(buffers.values()))
                 for memory in pinned:
@@ -192,7 +197,9 @@ class LoadedKernel:
 
     def _view(self, index: int, arg: Any, on: _core.Stream) -> views.View | None:
         if isinstance(arg, Out | InOut | Scratch):
-            raise self._refusal(index, "launch writes in place: pass a buffer, not a marker.")
+            raise self._refusal(
+                f"parameter {index}", "launch writes in place: pass a buffer, not a marker."
+            )
         if isinstance(arg, PinnedBuffer):
             return views.View(arg.handle, (arg.nbytes,), None, False, None)
         try:
@@ -200,8 +207,8 @@ class LoadedKernel:
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"Kernel {self.name}, parameter {index}: {error}") from None
 
-    def _refusal(self, index: int, why: str) -> SignatureError:
-        return SignatureError(f"Kernel {self.name}, parameter {index}: {why}")
+    def _refusal(self, label: str, why: str) -> SignatureError:
+        return SignatureError(f"Kernel {self.name}, {label}: {why}")
 
 
 def _plain_kind(param: ParamSpec) -> str:

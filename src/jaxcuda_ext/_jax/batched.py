@@ -1,0 +1,103 @@
+"""Lays a batch out in memory, and hands it to the platform's lowering."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from jaxcuda_ext._jax.cpu_lowering import lower_for_cpu
+from jaxcuda_ext._jax.lowering import lower_for_cuda, refuse_other_platforms
+from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped, batch_plan, padded_length
+
+# The call itself, on arrays that are laid out as the plan says. It exists only while lowering.
+_call_p = Primitive("cuda_kernel_call")
+_call_p.multiple_results = True
+_call_p.def_abstract_eval(lambda *_, results, **__: list(results))
+mlir.register_lowering(_call_p, lower_for_cuda, platform="cuda")
+mlir.register_lowering(_call_p, lower_for_cpu, platform="cpu")
+mlir.register_lowering(_call_p, refuse_other_platforms)
+
+
+def batch_sizes(operands: Sequence[Any], mapped: Mapped) -> tuple[int, ...]:
+    sizes: dict[int, int] = {}
+    for operand, levels in zip(operands, mapped, strict=True):
+        present = [level for level, has in enumerate(levels) if has]
+        sizes.update(zip(present, operand.shape, strict=False))
+    return tuple(size for _, size in sorted(sizes.items()))
+
+
+def lower_batch(
+    ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan, mapped: Mapped
+) -> Any:
+    if batch_sizes(ctx.avals_in, mapped):
+        call = functools.partial(_call_batch, plan, mapped, ctx.avals_out, _devices_to_split(ctx))
+    else:
+        call = functools.partial(_call_p.bind, plan=plan, results=tuple(ctx.avals_out), split=False)
+    return mlir.lower_fun(call, multiple_results=True)(ctx, *operands)
+
+
+def _devices_to_split(ctx: mlir.LoweringRuleContext) -> int:
+    """Over how many devices XLA's partitioner may spread the batch."""
+    if "cuda" not in ctx.module_context.platforms:
+        return 1
+    context = ctx.module_context.axis_context
+    if isinstance(context, mlir.SPMDAxisContext):
+        axes = context.mesh.shape
+        return math.prod(size for name, size in axes.items() if name not in context.manual_axes)
+    return getattr(context, "num_devices", 1)
+
+
+def _call_batch(
+    plan: LaunchPlan, mapped: Mapped, types: Sequence[Any], devices: int, *operands: jax.Array
+) -> list[jax.Array]:
+    sizes = batch_sizes(operands, mapped)
+    if 0 in sizes:
+        return [jnp.zeros(result.shape, result.dtype) for result in types]
+
+    laid_out, layouts = [], []
+    for buffer, operand, levels in zip(plan.operands, operands, mapped, strict=True):
+        if buffer.is_result:  # Each member updates its own copy.
+            missing = [level for level, has in enumerate(levels) if not has]
+            operand = jnp.broadcast_to(jnp.expand_dims(operand, missing), (*sizes, *buffer.shape))
+            levels = (True,) * len(sizes)
+        if any(levels):
+            operand = _padded(operand, buffer)
+        if devices > 1 and not levels[0]:
+            # The partitioner splits the first axis of every operand, so give it one to split.
+            operand = jnp.broadcast_to(operand, (devices, *operand.shape))
+        laid_out.append(operand)
+        layouts.append(levels)
+
+    results = _call_p.bind(
+        *laid_out,
+        plan=batch_plan(plan, tuple(layouts), sizes[1:]),
+        results=tuple(
+            jax.core.ShapedArray((*sizes, *_padded_shape(b)), b.dtype) for b in plan.results
+        ),
+        split=devices > 1,
+    )
+    return [_unpadded(x, buffer, sizes) for x, buffer in zip(results, plan.results, strict=True)]
+
+
+def _padded_shape(buffer: Buffer) -> tuple[int, ...]:
+    length = padded_length(buffer)
+    return buffer.shape if length == math.prod(buffer.shape) else (length,)
+
+
+def _padded(operand: jax.Array, buffer: Buffer) -> jax.Array:
+    if _padded_shape(buffer) == buffer.shape:
+        return operand
+    batch, length = operand.shape[: operand.ndim - len(buffer.shape)], math.prod(buffer.shape)
+    padding = [(0, 0)] * len(batch) + [(0, padded_length(buffer) - length)]
+    return jnp.pad(operand.reshape(*batch, length), padding)
+
+
+def _unpadded(result: jax.Array, buffer: Buffer, sizes: tuple[int, ...]) -> jax.Array:
+    if _padded_shape(buffer) == buffer.shape:
+        return result
+    return result[..., : math.prod(buffer.shape)].reshape(*sizes, *buffer.shape)

@@ -1,0 +1,42 @@
+"""Keeps the sharding types of explicit meshes, and shard_map's varying axes, right."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+
+def is_split(array_type: Any) -> bool:
+    """Whether the type says that the array is spread over an explicit mesh axis."""
+    spec = array_type.sharding.spec
+    return bool(spec.unreduced) or any(axis is not None for axis in spec)
+
+
+def gathered(array: jax.Array) -> Any:
+    """A kernel indexes the whole array, so each device needs all of it."""
+    array_type = jax.typeof(array)
+    if not is_split(array_type):
+        return array
+    return jax.reshard(array, NamedSharding(array_type.sharding.mesh, PartitionSpec()))
+
+
+def placed(result: jax.Array, like: Any, sharding: Any) -> Any:
+    """The result with the sharding that was asked for, or else with that of the type `like`."""
+    if sharding is None:
+        return jax.reshard(result, like.sharding) if like is not None and is_split(like) else result
+    mesh = getattr(sharding, "mesh", None)
+    if isinstance(sharding, PartitionSpec):
+        mesh = jax.sharding.get_abstract_mesh()
+    if mesh is not None and AxisType.Explicit in mesh.axis_types:
+        return jax.reshard(result, sharding)
+    return jax.lax.with_sharding_constraint(result, sharding)
+
+
+def varying_like(result: jax.Array, types: Iterable[Any]) -> Any:
+    """Under shard_map, a result differs between devices wherever an input does."""
+    axes = {axis for array_type in types for axis in array_type.manual_axis_type.varying}
+    missing = axes - jax.typeof(result).manual_axis_type.varying
+    return (
+        jax.lax.pcast(result, tuple(sorted(missing, key=str)), to="varying") if missing else result
+    )

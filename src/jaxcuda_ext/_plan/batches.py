@@ -1,0 +1,73 @@
+"""Turns the plan of one call into the plan of a batch of them."""
+
+import contextlib
+import functools
+import math
+from dataclasses import replace
+
+from jaxcuda_ext._compile import CompiledKernel, with_ptx
+from jaxcuda_ext._errors import CompileError, LaunchError
+from jaxcuda_ext._plan.geometry import MAX_GRID, cdiv, check_geometry
+from jaxcuda_ext._plan.records import Batch, Buffer, LaunchPlan
+from jaxcuda_ext._ptx.parameters import NotRewritableError
+from jaxcuda_ext._ptx.rewrite import fuse_batch
+
+_ALIGNMENT = 16
+
+# For each operand, whether it has an axis for each level of the batch.
+Mapped = tuple[tuple[bool, ...], ...]
+
+
+def padded_length(buffer: Buffer) -> int:
+    """The elements that one member of a batch takes, so that the next starts aligned."""
+    if buffer.role == "scalar":
+        return 1
+    return cdiv(buffer.nbytes, _ALIGNMENT) * _ALIGNMENT // buffer.dtype.itemsize
+
+
+@functools.lru_cache(256)
+def batch_plan(plan: LaunchPlan, mapped: Mapped, inner_sizes: tuple[int, ...]) -> LaunchPlan:
+    """One launch where a rewrite allows it, and otherwise a loop."""
+    levels = dict(zip(plan.operands, mapped, strict=True))
+    every_level = (True,) * (len(inner_sizes) + 1)
+    strides = tuple(
+        _strides(buffer, levels.get(buffer, every_level), inner_sizes) for buffer in plan.buffers
+    )
+    batch = Batch(inner_sizes, strides, is_fused=False)
+    if _may_fuse(plan, batch):
+        # The rewrite may need registers that the block cannot spare, or meet unusual PTX.
+        with contextlib.suppress(NotRewritableError, CompileError, LaunchError):
+            return replace(plan, kernel=_fused(plan, batch), batch=batch._replace(is_fused=True))
+    return replace(plan, batch=batch)
+
+
+def _strides(
+    buffer: Buffer, levels: tuple[bool, ...], inner_sizes: tuple[int, ...]
+) -> tuple[int, ...]:
+    element = padded_length(buffer) * buffer.dtype.itemsize
+    sizes = [size if has else 1 for size, has in zip(inner_sizes, levels[1:], strict=True)]
+    return tuple(element * math.prod(sizes[i:]) if has else 0 for i, has in enumerate(levels))
+
+
+def _may_fuse(plan: LaunchPlan, batch: Batch) -> bool:
+    entry, geometry = plan.kernel.entry, plan.geometry
+    return (
+        geometry.batching == "auto"
+        and bool(plan.kernel.ptx)
+        and not (entry.variables or entry.required_cluster)
+        and geometry.grid[0] * math.prod(batch.inner_sizes) <= MAX_GRID[0]
+    )
+
+
+def _fused(plan: LaunchPlan, batch: Batch) -> CompiledKernel:
+    kernel = plan.kernel
+    strides = {
+        buffer.field: steps
+        for buffer, steps in zip(plan.buffers, batch.strides, strict=True)
+        if buffer.field and any(steps)
+    }
+    grid_x = plan.geometry.grid[0]
+    ptx = fuse_batch(kernel.ptx, kernel.entry.symbol, grid_x, batch.inner_sizes, strides)
+    fused = with_ptx(kernel, ptx)
+    check_geometry(fused, plan.geometry, None)
+    return fused

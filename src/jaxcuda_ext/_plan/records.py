@@ -1,0 +1,80 @@
+"""The launch plan: plain, hashable data that the handler and the interpreter both consume."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcuda_ext._compile import CompiledKernel
+from jaxcuda_ext._plan.geometry import Geometry
+from jaxcuda_ext._ptx.parameters import Field
+
+POINTER_BYTES = 8
+
+
+class Buffer(NamedTuple):
+    """An array that a launch uses."""
+
+    label: str  # for messages: "parameter 2 (float* out)"
+    role: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    array: int | None = None  # its position among the call's arrays, if the caller gives values
+    fill: bytes | None = None  # one element
+    like: Any = None  # the type of the array whose sharding an Out keeps
+    sharding: Any = None
+    field: Field | None = None  # the pointer that receives its address
+
+    @property
+    def is_operand(self) -> bool:
+        """Whether it holds values when the kernel starts."""
+        return self.array is not None or self.fill is not None
+
+    @property
+    def is_result(self) -> bool:
+        return self.role in ("Out", "InOut", "Scratch")
+
+    @property
+    def is_returned(self) -> bool:
+        return self.role in ("Out", "InOut")
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Batch(NamedTuple):
+    """Nested vmaps, outermost first. The outermost size is the first axis of every result."""
+
+    inner_sizes: tuple[int, ...]
+    strides: tuple[tuple[int, ...], ...]  # for each buffer, its step in bytes at each level
+    is_fused: bool  # whether the kernel has been rewritten to run many elements in one launch
+
+
+@dataclass(frozen=True, repr=False)
+class LaunchPlan:
+    """Everything about a launch except the buffers' addresses."""
+
+    kernel: CompiledKernel
+    geometry: Geometry
+    params: bytes  # every parameter's bytes, back to back, with addresses left zero
+    buffers: tuple[Buffer, ...]
+    batch: Batch | None = None
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [buffer for buffer in self.buffers if buffer.is_operand]
+
+    @property
+    def results(self) -> list[Buffer]:
+        return [buffer for buffer in self.buffers if buffer.is_result]
+
+    def offset_of(self, field: Field) -> int:
+        """Where a field lies in `params`."""
+        return sum(param.size for param in self.kernel.entry.params[: field.param]) + field.offset
+
+    def __repr__(self) -> str:
+        # Printed in every jaxpr, where the code itself would take megabytes.
+        grid, block, shared = self.geometry[:3]
+        return f"{self.kernel.name}<<<{grid}, {block}, {shared or 0}>>>"
