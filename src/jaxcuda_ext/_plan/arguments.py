@@ -84,7 +84,7 @@ def _describe(arg: Any, arrays: list[Any]) -> Argument:
 def _array(role: Literal["input", "InOut"], array: Any) -> Array:
     if not isinstance(array, np.ndarray):
         shape = array.shape
-        return Array(role, shape, array.dtype, is_weak=not shape and array.weak_type)
+        return Array(role, shape, array.dtype, is_weak=not shape and jax.typeof(array).weak_type)
     overflows = False
     if array.dtype.kind in "iu" and array.itemsize == 8 and array.size and not jax.enable_x64.value:
         narrow = np.iinfo(f"{array.dtype.kind}4")
