@@ -8,33 +8,51 @@ struct alignas(sizeof(T) * kSize < 16 ? sizeof(T) * kSize : 16) Pack {
   T items[kSize];
 };
 
+template <class T, int kSize>
+struct Loaded : Pack<T, kSize> {
+  __device__ float get(int i) const { return float(this->items[i]); }
+};
+
+// The compiler splits bfloat16 pairs right after loading them, which waits for the load. As plain
+// words they stay in flight until they are used. A bfloat16 is the upper half of a float.
+template <>
+struct Loaded<__nv_bfloat16, 8> : Pack<unsigned, 4> {
+  __device__ float get(int i) const {
+    return __uint_as_float(i % 2 ? items[i / 2] & 0xffff0000 : items[i / 2] << 16);
+  }
+};
+
 // One thread's share of a row. Places past the row's end hold zero.
 template <class T, int kWidth, int kPack, int kThreads>
 struct Share {
   static constexpr int kPacks = (kWidth / kPack + kThreads - 1) / kThreads;
   static constexpr int kSize = kPacks * kPack;
-  using Packed = Pack<T, kPack>;
-  Packed packs[kPacks];
+  Loaded<T, kPack> packs[kPacks];
 
   __device__ static bool in_row(int p) {
     return (p + 1) * kThreads <= kWidth / kPack || p * kThreads + threadIdx.x < kWidth / kPack;
   }
-  __device__ float get(int i) const { return float(packs[i / kPack].items[i % kPack]); }
-  __device__ void set(int i, float value) { packs[i / kPack].items[i % kPack] = T(value); }
+
+  __device__ float get(int i) const { return packs[i / kPack].get(i % kPack); }
 
   __device__ void load(const T* array, long long row) {
-    const Packed* mine = reinterpret_cast<const Packed*>(array + row * kWidth) + threadIdx.x;
+    auto* mine = reinterpret_cast<const Loaded<T, kPack>*>(array + row * kWidth) + threadIdx.x;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      packs[p] = Packed{};
+      packs[p] = {};
       if (in_row(p)) packs[p] = mine[p * kThreads];
     }
   }
-  __device__ void store(T* array, long long row) const {
-    Packed* mine = reinterpret_cast<Packed*>(array + row * kWidth) + threadIdx.x;
+
+  template <class Out>
+  __device__ static void store(const float (&values)[kSize], Out* array, long long row) {
+    auto* mine = reinterpret_cast<Pack<Out, kPack>*>(array + row * kWidth) + threadIdx.x;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      if (in_row(p)) mine[p * kThreads] = packs[p];
+      Pack<Out, kPack> pack;
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) pack.items[i] = Out(values[p * kPack + i]);
+      if (in_row(p)) mine[p * kThreads] = pack;
     }
   }
 };
@@ -62,20 +80,22 @@ template <class T, class W, int kWidth, int kPack, int kThreads>
 __global__ void __launch_bounds__(kThreads)
     forward(float epsilon, const T* x, const W* weight, T* y) {
   __shared__ float shared[1][kThreads / 32];
-  Share<T, kWidth, kPack, kThreads> xs;
+  using Row = Share<T, kWidth, kPack, kThreads>;
+  Row xs;
   Share<W, kWidth, kPack, kThreads> ws;
   xs.load(x, blockIdx.x);
   ws.load(weight, 0);
 
   float squares[1] = {};
 #pragma unroll
-  for (int i = 0; i < xs.kSize; ++i) squares[0] += xs.get(i) * xs.get(i);
+  for (int i = 0; i < Row::kSize; ++i) squares[0] += xs.get(i) * xs.get(i);
   sum_over_block(squares, shared);
 
   float scale = rsqrtf(squares[0] * (1.0f / kWidth) + epsilon);
+  float ys[Row::kSize];
 #pragma unroll
-  for (int i = 0; i < xs.kSize; ++i) xs.set(i, xs.get(i) * scale * ws.get(i));
-  xs.store(y, blockIdx.x);
+  for (int i = 0; i < Row::kSize; ++i) ys[i] = xs.get(i) * scale * ws.get(i);
+  Row::store(ys, y, blockIdx.x);
 }
 
 // Each block takes every gridDim.x-th row, keeps the weight's gradient over those rows in
@@ -86,16 +106,17 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
              float* partial_dweight) {
   // Rows alternate between two buffers, which saves a second barrier for each.
   __shared__ float shared[2][2][kThreads / 32];
-  Share<T, kWidth, kPack, kThreads> next_xs, next_dys;
+  using Row = Share<T, kWidth, kPack, kThreads>;
+  Row next_xs, next_dys;
   Share<W, kWidth, kPack, kThreads> ws;
-  Share<float, kWidth, kPack, kThreads> dws = {};
+  float dws[Row::kSize] = {};
   ws.load(weight, 0);
   next_xs.load(x, blockIdx.x);
   next_dys.load(dy, blockIdx.x);
 
   int buffer = 0;
   for (long long row = blockIdx.x; row < rows; row += gridDim.x, buffer ^= 1) {
-    auto xs = next_xs, dys = next_dys;
+    Row xs = next_xs, dys = next_dys;
     if (row + gridDim.x < rows) {  // The next row arrives while this one is worked on.
       next_xs.load(x, row + gridDim.x);
       next_dys.load(dy, row + gridDim.x);
@@ -103,7 +124,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 
     float sums[2] = {};
 #pragma unroll
-    for (int i = 0; i < xs.kSize; ++i) {
+    for (int i = 0; i < Row::kSize; ++i) {
       sums[0] += xs.get(i) * xs.get(i);
       sums[1] += xs.get(i) * (dys.get(i) * ws.get(i));
     }
@@ -111,13 +132,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 
     float scale = rsqrtf(sums[0] * (1.0f / kWidth) + epsilon);
     float projection = sums[1] * (1.0f / kWidth) * scale;
+    float dxs[Row::kSize];
 #pragma unroll
-    for (int i = 0; i < xs.kSize; ++i) {
+    for (int i = 0; i < Row::kSize; ++i) {
       float normalized = xs.get(i) * scale;
-      dws.set(i, dws.get(i) + dys.get(i) * normalized);
-      xs.set(i, scale * (dys.get(i) * ws.get(i) - normalized * projection));
+      dws[i] += dys.get(i) * normalized;
+      dxs[i] = scale * (dys.get(i) * ws.get(i) - normalized * projection);
     }
-    xs.store(dx, row);
+    Row::store(dxs, dx, row);
   }
-  dws.store(partial_dweight, blockIdx.x);
+  Row::store(dws, partial_dweight, blockIdx.x);
 }
