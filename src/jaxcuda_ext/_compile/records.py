@@ -28,6 +28,8 @@ class ParamSpec:
     # A SCALAR's own dtype, or a POINTER's element (float32 for float4*). None points to anything.
     dtype: np.dtype[Any] | None = None
     points_to_const: bool = False
+    # An AGGREGATE's members with their byte offsets, in declaration order. None if unknown.
+    fields: "tuple[tuple[int, ParamSpec], ...] | None" = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,16 @@ class Entry:
     registers: int | None = None
     # Module variables in global memory that this kernel may write; each call resets them.
     variables: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModuleVariable:
+    """A `__constant__` or `__device__` variable."""
+
+    name: str  # readable: "ns::weights"
+    symbol: str
+    size: int
+    dtype: np.dtype[Any] | None = None  # of its elements, where known
 
 
 @dataclass(frozen=True)
