@@ -46,8 +46,7 @@ def _backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Ar
     rows = x.size // weight.size
     threads = _threads(weight.size, BACKWARD_ITEMS_PER_THREAD)
     blocks_per_sm = max(BACKWARD_THREADS_PER_SM // threads, 1)
-    # As many blocks as run at once. Any number gives the right answer, and a CPU has no SMs.
-    blocks = min(rows, blocks_per_sm * getattr(jax.local_devices()[0], "core_count", 1))
+    blocks = min(rows, blocks_per_sm * sm_count())  # As many as run at once.
     kernel = module.kernel(f"backward<{_layout(x, weight)}, {threads}, {blocks_per_sm}>")
     results = jx.Out(x), jx.Out((blocks, weight.size), jnp.float32)
     dx, partial_dweight = kernel(rows, EPSILON, x, weight, dy, *results, grid=blocks, block=threads)
@@ -55,6 +54,11 @@ def _backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Ar
 
 
 rms_norm.defvjp(_forward, _backward)
+
+
+def sm_count() -> int:
+    # Any number gives the right answer. With no GPU, as when exporting, assume an H100.
+    return getattr(jax.local_devices()[0], "core_count", 132)
 
 
 def _layout(x: jax.Array, weight: jax.Array) -> str:

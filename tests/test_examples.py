@@ -103,14 +103,15 @@ def test_the_histogram_counts_more_values_than_one_pass_of_its_grid(monkeypatch)
         ((0, 8), "float32", "float32"),
     ],
 )
-def test_rms_norm_and_its_gradients_match_jax_numpy(shape, dtype, weight_dtype):
+def test_rms_norm_and_its_gradients_match_jax_numpy(shape, dtype, weight_dtype, monkeypatch):
+    monkeypatch.setattr(rms_norm, "sm_count", lambda: 1)  # Gives each block several rows.
     args = *uniform(shape, shape, dtype=dtype), *uniform(shape[-1:], dtype=weight_dtype)
     expected = result_and_gradients(rms_norm.reference, *args)
     assert_close(result_and_gradients(rms_norm.rms_norm, *args), expected)
 
 
 @pytest.mark.gpu
-def test_rms_norm_is_right_when_each_block_takes_many_rows():
+def test_rms_norm_is_right_when_it_fills_the_gpu():
     args = uniform((5001, 1024), (5001, 1024), (1024,))
     expected = result_and_gradients(rms_norm.reference, *args)
     assert_close(result_and_gradients(rms_norm.rms_norm, *args), expected, tolerance=1e-3)
