@@ -103,13 +103,16 @@ bool try_launch(Launcher& self, const nb::tuple& args, nb::handle grid, nb::hand
 }
 
 void launch_checked(Launcher& self, const nb::bytes& params, Extent grid, Extent block,
-                    int64_t shared, bool may_repeat, StreamRef& on) {
+                    int64_t shared, Extent cluster, bool cooperative, bool pdl, StreamRef& on) {
   const auto shared_bytes = static_cast<uint32_t>(std::max<int64_t>(shared, 0));
-  const LaunchPlan plan{grid, block, shared_bytes, {params.c_str(), params.size()}, self.sizes, {}};
+  const LaunchPlan plan{grid,        block, shared_bytes, {params.c_str(), params.size()},
+                        self.sizes,  {},    {},           cluster,
+                        cooperative, pdl};
   plan.validate();
-  if (!self.passed.contains({block, shared})) self.kernel.allow_shared_bytes(shared_bytes);
+  self.kernel.allow(shared_bytes, plan.cluster_blocks());
   self.kernel.launch(plan, {}, on.stream);
-  if (may_repeat) self.passed.emplace(block, shared);
+  // try_launch does not know the rule that clusters put on the grid.
+  if (plan.cluster_blocks() == 0) self.passed.emplace(block, shared);
 }
 
 }  // namespace
@@ -128,7 +131,7 @@ void bind_loaded_kernels(nb::module_& module) {
       .def("try_launch", &try_launch, "args"_a, "grid"_a.none(), "block"_a.none(),
            "shared_memory"_a.none(), "stream"_a, "Launches if the call is plainly right.")
       .def("launch", &launch_checked, "params"_a, "grid"_a, "block"_a, "shared_memory"_a,
-           "may_repeat"_a, "stream"_a)
+           "cluster"_a, "cooperative"_a, "pdl"_a, "stream"_a)
       .def("attributes",
            [](Launcher& self) {
              return std::array{self.kernel.attribute(CU_FUNC_ATTRIBUTE_NUM_REGS),

@@ -37,6 +37,7 @@ namespace jx {
   X(GetErrorString, 6000)                            \
   X(Init, 2000)                                      \
   X(LaunchKernel, 4000)                              \
+  X(LaunchKernelEx, 11060)                           \
   X(MemAlloc, 3020)                                  \
   X(MemFree, 3020)                                   \
   X(MemFreeHost, 2000)                               \
@@ -57,6 +58,7 @@ namespace jx {
   X(StreamQuery, 2000)                               \
   X(StreamSynchronize, 2000)                         \
   X(StreamWaitEvent, 3020)                           \
+  X(TensorMapEncodeTiled, 12000)                     \
   X(ThreadExchangeStreamCaptureMode, 10010)
 
 struct Driver {

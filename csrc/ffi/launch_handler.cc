@@ -32,11 +32,32 @@ LaunchPlan read_plan(AttributeReader& reader) {
   plan.shared_bytes = reader.number("shared_memory");
   plan.params = reader.bytes("params");
   plan.param_sizes = reader.numbers("param_sizes");
-  const std::vector<uint32_t> offsets = reader.numbers("pointer_offsets");
-  const std::vector<uint32_t> buffers = reader.numbers("pointer_buffers");
-  if (offsets.size() != buffers.size()) throw LaunchError("the pointer lists differ in length");
-  for (size_t i = 0; i < offsets.size(); ++i) plan.pointers.push_back({offsets[i], buffers[i]});
+  if (reader.has("pointer_offsets")) {
+    const std::vector<uint32_t> offsets = reader.numbers("pointer_offsets");
+    const std::vector<uint32_t> buffers = reader.numbers("pointer_buffers");
+    if (offsets.size() != buffers.size()) throw LaunchError("the pointer lists differ in length");
+    for (size_t i = 0; i < offsets.size(); ++i) plan.pointers.push_back({offsets[i], buffers[i]});
+  }
+  if (reader.has("tensor_maps"))
+    plan.tensor_maps = TensorMap::read_all(reader.wide_numbers("tensor_maps"));
+  if (reader.has("cluster")) plan.cluster = reader.extent("cluster");
+  plan.cooperative = reader.has("cooperative") && reader.number("cooperative") != 0;
+  plan.pdl = reader.has("pdl") && reader.number("pdl") != 0;
   return plan;
+}
+
+std::vector<Constant> read_constants(AttributeReader& reader) {
+  if (!reader.has("constant_symbols")) return {};
+  const std::vector<std::string> symbols = reader.words("constant_symbols");
+  const std::vector<uint32_t> buffers = reader.numbers("constant_buffers");
+  const std::vector<int64_t> bytes = reader.wide_numbers("constant_bytes");
+  if (buffers.size() != symbols.size() || bytes.size() != symbols.size()) {
+    throw LaunchError("the constant lists differ in length");
+  }
+  std::vector<Constant> constants;
+  for (size_t i = 0; i < symbols.size(); ++i)
+    constants.push_back({symbols[i], buffers[i], bytes[i]});
+  return constants;
 }
 
 std::optional<Batch> read_batch(AttributeReader& reader) {
@@ -52,10 +73,11 @@ std::optional<Batch> read_batch(AttributeReader& reader) {
 ffi::ErrorOr<std::unique_ptr<LaunchState>> instantiate(ffi::Dictionary attributes) {
   try {
     AttributeReader reader(attributes);
-    std::unique_ptr<LaunchState> state(new LaunchState{
-        reader.bytes("name"),
-        CallSite({reader.bytes("cubin"), reader.bytes("ptx")}, reader.bytes("symbol"),
-                 reader.words("variables"), read_plan(reader), read_batch(reader))});
+    std::unique_ptr<LaunchState> state(
+        new LaunchState{reader.bytes("name"),
+                        CallSite({reader.bytes("cubin"), reader.bytes("ptx")},
+                                 reader.bytes("symbol"), reader.words("variables"),
+                                 read_plan(reader), read_batch(reader), read_constants(reader))});
     reader.refuse_unread();
     state->site.preload();
     return state;

@@ -5,12 +5,13 @@
 namespace jx {
 
 CallSite::CallSite(Image image, std::string symbol, std::vector<std::string> variables,
-                   LaunchPlan plan, std::optional<Batch> batch)
+                   LaunchPlan plan, std::optional<Batch> batch, std::vector<Constant> constants)
     : program_(Program::of(std::move(image))),
       symbol_(std::move(symbol)),
       variables_(std::move(variables)),
       plan_(std::move(plan)),
-      batch_(std::move(batch)) {
+      batch_(std::move(batch)),
+      constants_(std::move(constants)) {
   plan_.validate();
   if (batch_) batch_->validate(plan_.grid[0]);
 }
@@ -23,9 +24,20 @@ CallSite::Loaded& CallSite::load(CUcontext context) {
   OutsideCapture relaxed;
   auto loaded = std::make_unique<Loaded>();
   loaded->context = context;
-  if (!variables_.empty()) loaded->module = program_.lease_module(context, variables_);
+  if (!variables_.empty() || !constants_.empty()) {
+    // A copy is reused only by a site that overwrites all that this one leaves changed.
+    std::string overwrites;
+    for (const Constant& constant : constants_) {
+      overwrites += constant.symbol + " " + std::to_string(constant.bytes) + " ";
+    }
+    loaded->module = program_.lease_module(context, variables_, overwrites);
+  }
   Module& module = loaded->module ? *loaded->module : program_.shared_module(context);
-  loaded->function = module.function(symbol_, plan_.shared_bytes);
+  loaded->function = module.function(symbol_, plan_.shared_bytes, plan_.cluster_blocks());
+  for (const Constant& constant : constants_) {
+    loaded->constants.push_back(
+        module.variable(constant.symbol, static_cast<size_t>(constant.bytes)));
+  }
   return *loaded_.emplace_back(std::move(loaded));
 }
 
@@ -58,6 +70,14 @@ void CallSite::run(int device, CUstream stream, std::span<void* const> buffers,
   if (loaded.module) lock.lock();
   const auto launch_members = [&](std::span<void* const> first, uint32_t members) {
     if (loaded.module) loaded.module->restore_variables(stream);
+    for (size_t i = 0; i < constants_.size(); ++i) {
+      if (constants_[i].buffer >= first.size())
+        throw LaunchError("a constant's buffer was not given");
+      check(driver().MemcpyAsync(loaded.constants[i],
+                                 reinterpret_cast<CUdeviceptr>(first[constants_[i].buffer]),
+                                 static_cast<size_t>(constants_[i].bytes), stream),
+            "setting a constant");
+    }
     launch(plan_, loaded.function, stream, first, members);
   };
   if (batch_) {

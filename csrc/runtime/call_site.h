@@ -17,11 +17,18 @@
 
 namespace jx {
 
+// A module variable whose first `bytes` are set from a buffer before each launch.
+struct Constant {
+  std::string symbol;
+  uint32_t buffer;
+  int64_t bytes;
+};
+
 class CallSite {
  public:
   // Makes no CUDA call. `variables` are the module variables that the kernel may write.
   CallSite(Image image, std::string symbol, std::vector<std::string> variables, LaunchPlan plan,
-           std::optional<Batch> batch = {});
+           std::optional<Batch> batch = {}, std::vector<Constant> constants = {});
 
   // Loads the kernel on every GPU that the process has opened. Loading can wait for running
   // kernels, which could deadlock with a collective if it were left until a program runs.
@@ -35,10 +42,11 @@ class CallSite {
   struct Loaded {
     CUcontext context = nullptr;
     CUfunction function = nullptr;
-    // Set only with `variables`: a private module keeps other calls from seeing their values,
-    // and the mutex keeps one thread's reset and launch together.
+    // Set only with variables or constants: a private module keeps other calls from seeing their
+    // values, and the mutex keeps one thread's reset and launch together.
     Program::Lease module;
     std::mutex reset_mutex;
+    std::vector<CUdeviceptr> constants;
   };
 
   Loaded& load(CUcontext context);
@@ -49,6 +57,7 @@ class CallSite {
   const std::vector<std::string> variables_;
   const LaunchPlan plan_;
   const std::optional<Batch> batch_;
+  const std::vector<Constant> constants_;
 
   std::array<std::atomic<Loaded*>, kMaxDevices> by_device_{};
   std::mutex load_mutex_;

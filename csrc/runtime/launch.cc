@@ -3,7 +3,52 @@
 #include <cstring>
 #include <numeric>
 
+#include "driver/context.h"
+
 namespace jx {
+namespace {
+
+CUresult launch_with_attributes(const LaunchPlan& plan, CUfunction function, CUstream stream,
+                                void** params, uint32_t members) {
+  std::array<CUlaunchAttribute, 3> attributes{};
+  unsigned count = 0;
+  const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
+    attributes[count].id = id;
+    return attributes[count++].value;
+  };
+  if (plan.cluster_blocks() != 0) {
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {plan.cluster[0], plan.cluster[1],
+                                                             plan.cluster[2]};
+  }
+  if (plan.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
+  if (plan.pdl) {
+    add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        .programmaticStreamSerializationAllowed = 1;
+  }
+  const CUlaunchConfig config{
+      plan.grid[0] * members, plan.grid[1],      plan.grid[2], plan.block[0],     plan.block[1],
+      plan.block[2],          plan.shared_bytes, stream,       attributes.data(), count};
+  const CUresult result = driver().LaunchKernelEx(&config, function, params, nullptr);
+  if (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
+    const auto threads = static_cast<int>(plan.block[0] * plan.block[1] * plan.block[2]);
+    throw LaunchError(
+        "a cooperative grid must fit on the GPU at once, which for this block is at most " +
+        std::to_string(resident_blocks(function, threads, plan.shared_bytes)) + " blocks.");
+  }
+  return result;
+}
+
+}  // namespace
+
+int resident_blocks(CUfunction function, int threads, uint32_t shared_bytes) {
+  int blocks = 0;
+  CUcontext context = nullptr;
+  check(
+      driver().OccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, threads, shared_bytes),
+      "computing occupancy");
+  check(driver().CtxGetCurrent(&context), "reading the current context");
+  return blocks * device_attribute(ordinal_of(context), CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+}
 
 void LaunchPlan::validate() const {
   if (std::accumulate(param_sizes.begin(), param_sizes.end(), size_t{0}) != params.size()) {
@@ -12,6 +57,11 @@ void LaunchPlan::validate() const {
   for (const Pointer& pointer : pointers) {
     if (pointer.offset + sizeof(void*) > params.size()) {
       throw LaunchError("a pointer lies outside the parameter bytes");
+    }
+  }
+  for (const TensorMap& map : tensor_maps) {
+    if (map.offset + sizeof(CUtensorMap) > params.size()) {
+      throw LaunchError("a tensor map lies outside the parameter bytes");
     }
   }
 }
@@ -27,12 +77,21 @@ void launch(const LaunchPlan& plan, CUfunction function, CUstream stream,
     if (buffer >= buffers.size()) throw LaunchError("a pointer names a buffer that was not given");
     std::memcpy(bytes.data() + offset, &buffers[buffer], sizeof(void*));
   }
+  for (const TensorMap& map : plan.tensor_maps) {
+    if (map.buffer >= buffers.size()) throw LaunchError("a tensor map's buffer was not given");
+    const CUtensorMap encoded = map.encode(buffers[map.buffer]);
+    std::memcpy(bytes.data() + map.offset, &encoded, sizeof(encoded));
+  }
   // One pointer per parameter leaves their layout to the driver, which knows the kernel's ABI.
   params.clear();
   char* next = bytes.data();
   for (uint32_t size : plan.param_sizes) {
     params.push_back(next);
     next += size;
+  }
+  if (plan.cluster_blocks() != 0 || plan.cooperative || plan.pdl) {
+    check(launch_with_attributes(plan, function, stream, params.data(), members), "the launch");
+    return;
   }
   check(driver().LaunchKernel(function, plan.grid[0] * members, plan.grid[1], plan.grid[2],
                               plan.block[0], plan.block[1], plan.block[2], plan.shared_bytes,

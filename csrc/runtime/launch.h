@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "driver/api.h"
+#include "runtime/tensor_map.h"
 
 namespace jx {
 
@@ -25,10 +26,19 @@ struct LaunchPlan {
   std::string params;  // every parameter's bytes, back to back
   std::vector<uint32_t> param_sizes;
   std::vector<Pointer> pointers;
+  std::vector<TensorMap> tensor_maps{};
+  std::array<uint32_t, 3> cluster{};  // zeros for none
+  bool cooperative = false;
+  bool pdl = false;
+
+  uint32_t cluster_blocks() const { return cluster[0] * cluster[1] * cluster[2]; }
 
   // Throws LaunchError unless launch() would stay inside `params`.
   void validate() const;
 };
+
+// How many such blocks the current context's GPU runs at once.
+int resident_blocks(CUfunction function, int threads, uint32_t shared_bytes);
 
 // Needs the function's context to be current. Safe during stream capture. `members` multiplies
 // the grid along x, for a kernel that has been rewritten to run a batch.

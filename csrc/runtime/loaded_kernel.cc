@@ -27,8 +27,8 @@ auto LoadedKernel::while_open(Action action) {
   return action();
 }
 
-void LoadedKernel::allow_shared_bytes(uint32_t bytes) {
-  while_open([&] { module_->function(symbol_, bytes); });
+void LoadedKernel::allow(uint32_t shared_bytes, uint32_t cluster_blocks) {
+  while_open([&] { module_->function(symbol_, shared_bytes, cluster_blocks); });
 }
 
 void LoadedKernel::launch(const LaunchPlan& plan, std::span<void* const> buffers,
@@ -56,7 +56,7 @@ int LoadedKernel::attribute(CUfunction_attribute attribute) {
 }
 
 int LoadedKernel::blocks_per_multiprocessor(int threads, uint32_t shared_bytes) {
-  allow_shared_bytes(shared_bytes);
+  allow(shared_bytes, 0);
   return while_open([&] {
     int blocks = 0;
     check(driver().OccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function_, threads,

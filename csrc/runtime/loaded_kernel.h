@@ -20,7 +20,7 @@ class LoadedKernel {
   ~LoadedKernel();
 
   // All of these are thread-safe, and throw ClosedError after close().
-  void allow_shared_bytes(uint32_t bytes);
+  void allow(uint32_t shared_bytes, uint32_t cluster_blocks);
   void launch(const LaunchPlan& plan, std::span<void* const> buffers, const StreamPtr& stream);
   int attribute(CUfunction_attribute attribute);
   int blocks_per_multiprocessor(int threads, uint32_t shared_bytes);

@@ -10,6 +10,8 @@
 namespace jx {
 namespace {
 
+constexpr uint32_t kPortableClusterBlocks = 8;
+
 std::atomic<uint64_t> loads{0};
 
 CUresult load(const std::string& code, CUmodule* module, std::string* log) {
@@ -59,7 +61,8 @@ Module::~Module() {
   });
 }
 
-CUfunction Module::function(const std::string& symbol, uint32_t dynamic_shared_bytes) {
+CUfunction Module::function(const std::string& symbol, uint32_t dynamic_shared_bytes,
+                            uint32_t cluster_blocks) {
   ScopedContext scope(context_);
   CUfunction found = nullptr;
   check(driver().ModuleGetFunction(&found, handle_, symbol.c_str()), "finding " + symbol);
@@ -72,7 +75,20 @@ CUfunction Module::function(const std::string& symbol, uint32_t dynamic_shared_b
     check(driver().FuncSetAttribute(found, kLimit, wanted),
           "reserving " + std::to_string(wanted) + " bytes of dynamic shared memory");
   }
+  if (cluster_blocks > kPortableClusterBlocks) {
+    check(driver().FuncSetAttribute(found, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+          "allowing a large cluster");
+  }
   return found;
+}
+
+CUdeviceptr Module::variable(const std::string& name, size_t bytes) const {
+  ScopedContext scope(context_);
+  CUdeviceptr address = 0;
+  size_t size = 0;
+  check(driver().ModuleGetGlobal(&address, &size, handle_, name.c_str()), "finding " + name);
+  if (bytes > size) throw LaunchError("the array for " + name + " is larger than the variable");
+  return address;
 }
 
 int Module::attribute(CUfunction function, CUfunction_attribute attribute) const {

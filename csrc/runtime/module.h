@@ -28,9 +28,13 @@ class Module {
   CUcontext context() const { return context_; }
   CUmodule handle() const { return handle_; }
 
-  // Finds a kernel, and lets it use at least `dynamic_shared_bytes`.
-  CUfunction function(const std::string& symbol, uint32_t dynamic_shared_bytes);
+  // Finds a kernel, and lets it use at least that much shared memory, and clusters of that size.
+  CUfunction function(const std::string& symbol, uint32_t dynamic_shared_bytes,
+                      uint32_t cluster_blocks = 0);
   int attribute(CUfunction function, CUfunction_attribute attribute) const;
+
+  // The address of a variable that holds at least `bytes`.
+  CUdeviceptr variable(const std::string& name, size_t bytes) const;
 
   // Remembers the values that these variables hold, for restore_variables().
   void save_variables(const std::vector<std::string>& names);

@@ -33,8 +33,9 @@ Module& Program::shared_module(CUcontext context) {
   return shared_.try_emplace(context, *image_, context).first->second;
 }
 
-Program::Lease Program::lease_module(CUcontext context, const std::vector<std::string>& variables) {
-  Purpose purpose{context, variables};
+Program::Lease Program::lease_module(CUcontext context, const std::vector<std::string>& variables,
+                                     const std::string& overwrites) {
+  Purpose purpose{context, variables, overwrites};
   std::unique_ptr<Module> module;
   {
     std::lock_guard lock(mutex_);

@@ -7,7 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "runtime/module.h"
@@ -24,11 +24,13 @@ class Program {
   // The copy that all kernels without writable variables share.
   Module& shared_module(CUcontext context);
 
-  // A private copy whose `variables` have been saved at their initial values.
-  Lease lease_module(CUcontext context, const std::vector<std::string>& variables);
+  // A private copy whose `variables` have been saved at their initial values. `overwrites`
+  // names any other changes; only a caller that makes the same ones gets the copy later.
+  Lease lease_module(CUcontext context, const std::vector<std::string>& variables,
+                     const std::string& overwrites);
 
  private:
-  using Purpose = std::pair<CUcontext, std::vector<std::string>>;
+  using Purpose = std::tuple<CUcontext, std::vector<std::string>, std::string>;
 
   const Image* image_ = nullptr;
   std::mutex mutex_;

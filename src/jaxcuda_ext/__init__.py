@@ -13,7 +13,7 @@ from jaxcuda_ext._errors import (
 )
 from jaxcuda_ext._kernel import Kernel, Param
 from jaxcuda_ext._module import Module
-from jaxcuda_ext._plan import InOut, Out, Scratch, cdiv
+from jaxcuda_ext._plan import InOut, Out, Scratch, TensorMap, cdiv
 from jaxcuda_ext._registration import export_checks
 from jaxcuda_ext._runtime.backend import is_available
 from jaxcuda_ext._runtime.loaded import LoadedKernel
@@ -45,6 +45,7 @@ __all__ = [
     "Scratch",
     "SignatureError",
     "Stream",
+    "TensorMap",
     "cdiv",
     "device_pool",
     "export_checks",

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,12 +11,13 @@ import jax
 from jaxcuda_ext import _core
 from jaxcuda_ext._code import Code
 from jaxcuda_ext._compile import CompiledKernel
-from jaxcuda_ext._errors import CompileError
+from jaxcuda_ext._errors import CompileError, LaunchError, SignatureError
 from jaxcuda_ext._jax import make_call
 from jaxcuda_ext._plan import (
     Argument,
     ExtentLike,
     Geometry,
+    LaunchPlan,
     declaration,
     describe,
     known_shared_limit,
@@ -65,6 +67,10 @@ class Kernel:
         grid: ExtentLike,
         block: ExtentLike,
         shared_memory: int | None = None,
+        cluster: ExtentLike | None = None,
+        cooperative: bool = False,
+        pdl: bool = False,
+        constants: Mapping[str, Any] | None = None,
         batching: str = "auto",
     ) -> Any:
         """Launches the kernel, and returns its `Out` and `InOut` arrays: one, or a tuple.
@@ -74,18 +80,31 @@ class Kernel:
 
         Args:
             args: One per kernel parameter. A pointer takes an array to read, `Out`, `InOut`,
-                `Scratch` or None; a by-value parameter takes a number or a 0-d JAX array.
+                `Scratch` or None; a by-value parameter takes a number or a 0-d JAX array; a
+                struct takes a tuple of its members, and a `CUtensorMap` a `TensorMap`.
             grid: Blocks, as an int or up to three. An empty grid launches nothing.
             block: Threads in a block, as an int or up to three.
             shared_memory: Dynamic shared bytes; required if the kernel uses any.
+            cluster: Blocks in a cluster, as an int or up to three.
+            cooperative: Allows a grid-wide sync; the whole grid must fit on the GPU at once.
+            pdl: Lets the kernel start before the one before it ends. It must call
+                `cudaGridDependencySynchronize()` before it touches any array.
+            constants: Arrays for `__constant__` and `__device__` variables, for this call only.
             batching: "loop" makes `jax.vmap` launch element by element, not all at once.
 
         Example:
             >>> scale(x.size, 2.0, x, jx.Out(x), grid=jx.cdiv(x.size, 256), block=256)
         """
+        names: tuple[str, ...] = ()
+        if constants is not None:
+            if not isinstance(constants, Mapping) or not all(isinstance(n, str) for n in constants):
+                raise SignatureError(f"Kernel {self.name}: constants is a dict of arrays, by name.")
+            names, args = tuple(constants), (*args, *constants.values())
         arguments, arrays = describe(args)
-        geometry = read_geometry(self._compiled.name, grid, block, shared_memory, batching)
-        return self._call_for(arguments, geometry, jax.enable_x64.value)(arrays)
+        geometry = read_geometry(
+            self._compiled.name, grid, block, shared_memory, cluster, cooperative, pdl, batching
+        )
+        return self._call_for(arguments, names, geometry, jax.enable_x64.value)(arrays)
 
     def load(self, device: DeviceLike = None) -> LoadedKernel:
         """Loads a private copy of the module on one device, for direct launches outside jit."""
@@ -99,11 +118,21 @@ class Kernel:
         return f"<Kernel {self.name}({', '.join(map(declaration, self._compiled.entry.params))})>"
 
     def _make_call(
-        self, arguments: tuple[Argument, ...], geometry: Geometry, _x64: bool
+        self,
+        arguments: tuple[Argument, ...],
+        names: tuple[str, ...],
+        geometry: Geometry,
+        _x64: bool,
     ) -> Callable[[Sequence[Any]], Any]:
         # `_x64` only keys the cache: the checks read the same setting.
         kernel, shared_limit = self._settled
-        return make_call(make_plan(kernel, arguments, geometry, shared_limit))
+        count = len(arguments) - len(names)
+        variables = [self._code.unit.variable(kernel, name) for name in names]
+        constants = list(zip(variables, arguments[count:], strict=True))
+        plan = make_plan(kernel, arguments[:count], geometry, shared_limit, constants=constants)
+        if geometry.cooperative and (gpu := self._code.settle()[1]):
+            _check_grid_fits(plan, gpu.ordinal)
+        return make_call(plan)
 
     @functools.cached_property
     def _settled(self) -> tuple[CompiledKernel, int | None]:
@@ -128,6 +157,18 @@ class Kernel:
             )
             kernel = dataclasses.replace(kernel, entry=entry)
         return kernel, gpu.max_shared_bytes
+
+
+def _check_grid_fits(plan: LaunchPlan, ordinal: int) -> None:
+    kernel, (grid, block, shared) = plan.kernel, plan.geometry[:3]
+    most = _core.resident_blocks(
+        kernel.cubin, kernel.ptx, kernel.entry.symbol, ordinal, math.prod(block), shared or 0
+    )
+    if math.prod(grid) > most:
+        raise LaunchError(
+            f"Kernel {kernel.name}: a cooperative grid must fit on the GPU at once, which for this "
+            f"block is at most {most} blocks; got {math.prod(grid)}."
+        )
 
 
 def _versions(kernel: CompiledKernel) -> str:

@@ -103,7 +103,7 @@ def test_a_pointer_takes_arrays_of_its_element(c_type, dtype):
         ("int", "1", "type str"),
         ("long", X, r"number; got a float32\[8\]"),
         ("long", jx.Out(X), "number; got Out"),
-        ("S", (1,), "struct or vector by value"),
+        ("S", 1, r"a tuple of 1: \(int a\)"),
     ],
 )
 def test_an_argument_that_does_not_fit_is_refused(c_type, arg, message):

@@ -1,9 +1,11 @@
 """Kernels that several test files use."""
 
 import jax
+import pytest
 from jax.extend.core import subjaxprs
 
 import jaxcuda_ext as jx
+from jaxcuda_ext._jax import installed_arch
 
 SOURCE = """
 __device__ int index() { return blockIdx.x * blockDim.x + threadIdx.x; }
@@ -39,6 +41,7 @@ __global__ void reverse_shared(int n, const float* x, float* out) {
 """
 
 module = jx.Module.from_source(SOURCE)
+needs_hopper = pytest.mark.skipif(installed_arch() not in (None, "sm_90"), reason="needs sm_90")
 
 
 def kernel(name):

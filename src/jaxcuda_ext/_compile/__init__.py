@@ -3,7 +3,7 @@
 from jaxcuda_ext._compile.arch import check_arch
 from jaxcuda_ext._compile.binary_unit import BinaryUnit
 from jaxcuda_ext._compile.ptx_unit import PtxUnit, with_ptx
-from jaxcuda_ext._compile.records import CompiledKernel, Entry, Kind, ParamSpec
+from jaxcuda_ext._compile.records import CompiledKernel, Entry, Kind, ModuleVariable, ParamSpec
 from jaxcuda_ext._compile.source_unit import SourceUnit
 from jaxcuda_ext._compile.unit import Unit
 
@@ -12,6 +12,7 @@ __all__ = [
     "CompiledKernel",
     "Entry",
     "Kind",
+    "ModuleVariable",
     "ParamSpec",
     "PtxUnit",
     "SourceUnit",

@@ -30,6 +30,11 @@ class Interpreter:
                 f"Kernel {kernel.name} is a cubin with no PTX, so it cannot be interpreted on the "
                 "CPU. Run it on a GPU, or load its source, its PTX or a fatbin that holds PTX."
             )
+        if plan.geometry.cluster or any(buffer.tensor_map for buffer in plan.buffers):
+            raise CompileError(
+                f"Kernel {kernel.name} is called with a cluster or a TensorMap, which cannot be "
+                "interpreted on the CPU. Run it on a GPU."
+            )
         self._plan = plan
         self._program = prepare(kernel.ptx, kernel.entry.symbol, kernel.name)
 
@@ -51,8 +56,21 @@ class Interpreter:
                     for buffer, data in parts.items()
                     if buffer.field
                 ]
+                variables = {
+                    b.variable.symbol: data.tobytes()[: b.nbytes]
+                    for b, data in parts.items()
+                    if b.variable
+                }
                 whole = (grid[0] * members, *grid[1:])
-                self._program.run(whole, block, shared_memory or 0, plan.params, regions, poll=poll)
+                self._program.run(
+                    whole,
+                    block,
+                    shared_memory or 0,
+                    plan.params,
+                    regions,
+                    variables=variables,
+                    poll=poll,
+                )
         return [memory[b].view(b.dtype).reshape(result.shape) for b, result in results.items()]
 
 

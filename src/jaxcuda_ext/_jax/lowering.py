@@ -96,9 +96,21 @@ def attributes(plan: LaunchPlan) -> dict[str, Any]:
         "shared_memory": np.int64(plan.geometry.shared_memory or 0),
         "params": plan.params,
         "param_sizes": _numbers(param.size for param in kernel.entry.params),
-        "pointer_offsets": _numbers(plan.offset_of(field) for field, _ in pointers),
-        "pointer_buffers": _numbers(slot for _, slot in pointers),
     }
+    if pointers:
+        stored["pointer_offsets"] = _numbers(plan.offset_of(field) for field, _ in pointers)
+        stored["pointer_buffers"] = _numbers(slot for _, slot in pointers)
+    geometry = plan.geometry
+    if geometry.cluster or kernel.entry.required_cluster:
+        stored["cluster"] = _numbers(geometry.cluster or kernel.entry.required_cluster or ())
+    stored |= {flag: np.int64(1) for flag in ("cooperative", "pdl") if getattr(geometry, flag)}
+    if maps := [(b.tensor_map, slots[b]) for b in plan.buffers if b.tensor_map]:
+        rows = ([plan.offset_of(field), slot, *tiling.numbers()] for (field, tiling), slot in maps)
+        stored["tensor_maps"] = _numbers(number for row in rows for number in row)
+    if constants := [(b.variable.symbol, b) for b in plan.buffers if b.variable]:
+        stored["constant_symbols"] = " ".join(symbol for symbol, _ in constants)
+        stored["constant_buffers"] = _numbers(slots[buffer] for _, buffer in constants)
+        stored["constant_bytes"] = _numbers(buffer.nbytes for _, buffer in constants)
     if batch := plan.batch:
         strides = dict(zip(plan.buffers, batch.strides, strict=True))
         stored["batch_strides"] = _numbers(n for b in operands + results for n in strides[b])

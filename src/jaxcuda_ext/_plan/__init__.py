@@ -1,6 +1,6 @@
 """Argument markers, their checks, and the launch plan. Nothing here touches the driver."""
 
-from jaxcuda_ext._plan.arguments import Argument, Array, describe
+from jaxcuda_ext._plan.arguments import Argument, Array, Struct, describe
 from jaxcuda_ext._plan.batches import Mapped, batch_plan, padded_length
 from jaxcuda_ext._plan.geometry import (
     ExtentLike,
@@ -10,7 +10,7 @@ from jaxcuda_ext._plan.geometry import (
     known_shared_limit,
     read_geometry,
 )
-from jaxcuda_ext._plan.markers import InOut, Out, Scratch
+from jaxcuda_ext._plan.markers import InOut, Out, Scratch, TensorMap
 from jaxcuda_ext._plan.plan import declaration, make_plan
 from jaxcuda_ext._plan.records import Buffer, LaunchPlan
 
@@ -25,6 +25,8 @@ __all__ = [
     "Mapped",
     "Out",
     "Scratch",
+    "Struct",
+    "TensorMap",
     "batch_plan",
     "cdiv",
     "check_geometry",

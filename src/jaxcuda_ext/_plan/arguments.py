@@ -5,12 +5,12 @@ every call; all checking that can wait for a cache miss does.
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import jax
 import numpy as np
 
-from jaxcuda_ext._plan.markers import InOut, Out, Scratch
+from jaxcuda_ext._plan.markers import InOut, MapSettings, Out, Scratch, TensorMap
 
 
 class Scalar(NamedTuple):
@@ -58,7 +58,22 @@ class Array(NamedTuple):
         return f"a {array} array" if self.role in ("input", "buffer") else f"{self.role}({array})"
 
 
-Argument = Array | Scalar | Unsupported | None
+class Struct(NamedTuple):
+    members: "tuple[Argument, ...]"
+
+    def __str__(self) -> str:
+        return f"a tuple of {len(self.members)}"
+
+
+class Map(NamedTuple):
+    array: Array
+    settings: MapSettings
+
+    def __str__(self) -> str:
+        return f"a TensorMap over {self.array} with box {self.settings.box}"
+
+
+Argument = Array | Scalar | Struct | Map | Unsupported | None
 
 
 def describe(args: Sequence[Any]) -> tuple[tuple[Argument, ...], list[Any]]:
@@ -78,6 +93,10 @@ def _describe(arg: Any, arrays: list[Any]) -> Argument:
     if not isinstance(arg, int | float) and isinstance(arg, np.ndarray | jax.Array):
         arrays.append(arg)
         return _array("input", arg)
+    if isinstance(arg, tuple):
+        return Struct(tuple([_describe(member, arrays) for member in arg]))
+    if isinstance(arg, TensorMap):
+        return Map(cast(Array, _describe(arg.arg, arrays)), arg.settings)
     return _optional_number(arg)
 
 

@@ -55,6 +55,11 @@ def _may_fuse(plan: LaunchPlan, batch: Batch) -> bool:
         geometry.batching == "auto"
         and bool(plan.kernel.ptx)
         and not (entry.variables or entry.required_cluster)
+        and not (geometry.cluster or geometry.cooperative)
+        and not any(
+            any(steps) and (buffer.tensor_map or buffer.variable)
+            for buffer, steps in zip(plan.buffers, batch.strides, strict=True)
+        )
         and geometry.grid[0] * math.prod(batch.inner_sizes) <= MAX_GRID[0]
     )
 

@@ -35,6 +35,9 @@ class Geometry(NamedTuple):
     grid: Extent
     block: Extent
     shared_memory: int | None
+    cluster: Extent | None = None
+    cooperative: bool = False
+    pdl: bool = False
     batching: str = "auto"
 
 
@@ -44,13 +47,28 @@ def cdiv(a: int, b: int) -> int:
 
 
 def read_geometry(
-    name: str, grid: Any, block: Any, shared_memory: Any, batching: Any = "auto"
+    name: str,
+    grid: Any,
+    block: Any,
+    shared_memory: Any,
+    cluster: Any = None,
+    cooperative: Any = False,
+    pdl: Any = False,
+    batching: Any = "auto",
 ) -> Geometry:
     """Brings the user's spelling to one form, so that equal launches have equal keys."""
     shared = None if shared_memory is None else _integer(name, "shared_memory", shared_memory)
     if batching not in ("auto", "loop"):
         raise LaunchError(f"Kernel {name}: batching is 'auto' or 'loop'; got {batching!r}.")
-    return Geometry(_extent(name, "grid", grid), _extent(name, "block", block), shared, batching)
+    return Geometry(
+        _extent(name, "grid", grid),
+        _extent(name, "block", block),
+        shared,
+        None if cluster is None else _extent(name, "cluster", cluster),
+        bool(cooperative),
+        bool(pdl),
+        batching,
+    )
 
 
 def known_shared_limit(arch: str) -> int | None:
@@ -60,7 +78,7 @@ def known_shared_limit(arch: str) -> int | None:
 
 def check_geometry(kernel: CompiledKernel, geometry: Geometry, shared_limit: int | None) -> None:
     problem = (
-        _grid_problem(kernel, geometry.grid)
+        _axis_problem("grid", geometry.grid, 0, MAX_GRID)
         or _block_problem(kernel, geometry.block)
         or _shared_problem(kernel, geometry.shared_memory, shared_limit)
     )
@@ -98,13 +116,6 @@ def _axis_problem(setting: str, extent: Extent, lowest: int, limits: Extent) -> 
         if not lowest <= size <= limit:
             return f"{setting}.{axis} must be from {lowest} to {limit}; got {size}."
     return None
-
-
-def _grid_problem(kernel: CompiledKernel, grid: Extent) -> str | None:
-    cluster = kernel.entry.required_cluster
-    if cluster and any(map(operator.mod, grid, cluster)):
-        return f"grid must be a multiple of the kernel's cluster, {cluster}; got {grid}."
-    return _axis_problem("grid", grid, 0, MAX_GRID)
 
 
 def _block_problem(kernel: CompiledKernel, block: Extent) -> str | None:

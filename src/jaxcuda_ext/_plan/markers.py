@@ -1,7 +1,7 @@
 """The markers that say which arrays a kernel writes."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -95,3 +95,66 @@ def _check_shape(marker: str, shape: Any) -> tuple[int, ...]:
     if sizes and min(sizes) < 0:
         raise SignatureError(f"{marker}'s shape cannot be negative; got {sizes}.")
     return sizes
+
+
+class MapSettings(NamedTuple):
+    box: tuple[int, ...]
+    shape: tuple[int, ...] | None
+    strides: tuple[int, ...] | None
+    element_strides: tuple[int, ...] | None
+    swizzle: int | None
+    l2_promotion: int | None
+    nan_fill: bool
+
+
+class TensorMap:
+    """A `CUtensorMap` over an array, `Out` or `InOut`, for a parameter that takes one by value.
+
+    Every tuple is in the array's own axis order, the reverse of CUDA's coordinates.
+
+    Args:
+        box: The elements that one copy moves, along each axis.
+        swizzle: None, or 32, 64 or 128 bytes.
+        shape: With `strides`, which count elements, another view of the array's memory.
+        element_strides: Moves only every nth element along an axis.
+        l2_promotion: None, or 64, 128 or 256 bytes.
+        nan_fill: Whether elements outside the array read as NaN instead of zero.
+    """
+
+    __slots__ = ("arg", "settings")
+
+    def __init__(
+        self,
+        arg: Any,
+        box: Any,
+        *,
+        swizzle: int | None = None,
+        shape: Any = None,
+        strides: Any = None,
+        element_strides: Any = None,
+        l2_promotion: int | None = None,
+        nan_fill: bool = False,
+    ) -> None:
+        if not isinstance(arg, jax.Array | np.ndarray | InOut | _NewArray):
+            raise SignatureError(
+                f"TensorMap takes an array, Out or InOut; got {type(arg).__name__}."
+            )
+        if not all(isinstance(size, int | None) for size in (swizzle, l2_promotion)):
+            raise SignatureError("TensorMap's swizzle and l2_promotion are None or a byte count.")
+        optional = (shape, strides, element_strides)
+        shape, strides, steps = (
+            None if x is None else _check_shape("TensorMap", x) for x in optional
+        )
+        self.arg = arg
+        self.settings = MapSettings(
+            _check_shape("TensorMap", box),
+            shape,
+            strides,
+            steps,
+            swizzle,
+            l2_promotion,
+            bool(nan_fill),
+        )
+
+    def __repr__(self) -> str:
+        return f"TensorMap({self.arg!r}, {self.settings.box})"

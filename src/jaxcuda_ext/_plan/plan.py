@@ -1,22 +1,27 @@
 """Checks a call against its kernel and turns it into a launch plan."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxcuda_ext._compile import CompiledKernel, Kind, ParamSpec
+from jaxcuda_ext._compile import CompiledKernel, Kind, ModuleVariable, ParamSpec
 from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._plan import traced
-from jaxcuda_ext._plan.arguments import Argument, Array, Scalar
+from jaxcuda_ext._plan.arguments import Argument, Array, Map, Scalar, Struct
 from jaxcuda_ext._plan.geometry import Geometry, check_geometry
+from jaxcuda_ext._plan.launch_kinds import check_launch_kind
 from jaxcuda_ext._plan.pointers import check_array, may_be_pointer
 from jaxcuda_ext._plan.records import POINTER_BYTES, Buffer, LaunchPlan
 from jaxcuda_ext._plan.scalars import Mismatch, convert, pack_scalar
+from jaxcuda_ext._plan.tensor_maps import TENSOR_MAP_BYTES, plan_tiling
 from jaxcuda_ext._ptx.parameters import Field, NotRewritableError
 from jaxcuda_ext._ptx.rewrite import ScalarLoad
 from jaxcuda_ext._ptx.writes import stores_through
+
+_SHOWN_MEMBERS = 24
 
 
 def make_plan(
@@ -25,6 +30,7 @@ def make_plan(
     geometry: Geometry,
     shared_limit: int | None,
     *,
+    constants: Sequence[tuple[ModuleVariable, Argument]] = (),
     in_place: bool = False,
 ) -> LaunchPlan:
     params = kernel.entry.params
@@ -38,6 +44,8 @@ def make_plan(
         packer.pack(f"parameter {index} ({declaration(param)})", index, 0, param, argument)
         for index, (param, argument) in enumerate(zip(params, arguments, strict=True))
     )
+    for variable, value in constants:
+        packer.set_variable(variable, value)
     buffers = tuple(packer.buffers)
     if not in_place and not any(buffer.is_returned for buffer in buffers):
         raise SignatureError(
@@ -56,6 +64,10 @@ def make_plan(
             ) from None
         packed += bytes(POINTER_BYTES * packer.scalars)
     check_geometry(kernel, geometry, shared_limit)
+    check_launch_kind(kernel, geometry)
+    # The kernel's own wait cannot cover what is set up for it, so then it must not start early.
+    if kernel.entry.variables or any(b.role in ("scalar", "constant") or b.fill for b in buffers):
+        geometry = geometry._replace(pdl=False)
     return LaunchPlan(kernel, geometry, packed, buffers)
 
 
@@ -74,8 +86,28 @@ class _Packer:
         self.scalars = 0
 
     def pack(self, label: str, index: int, offset: int, param: ParamSpec, value: Argument) -> bytes:
-        try:
+        with self._explaining(label, value):
             return self._pack(label, Field(index, offset, param.size), param, value)
+
+    def set_variable(self, variable: ModuleVariable, value: Argument) -> None:
+        label = f"constants[{variable.name!r}]"
+        with self._explaining(label, value):
+            if not isinstance(value, Array) or value.role != "input":
+                raise Mismatch("a JAX or NumPy array", "Wrap a number in np.array(value, dtype).")
+            pointer = ParamSpec(Kind.POINTER, POINTER_BYTES, "", dtype=variable.dtype)
+            buffer = self._buffer(label, pointer, value)._replace(
+                role="constant", variable=variable
+            )
+            if not 0 < buffer.nbytes <= variable.size:
+                raise Mismatch(f"1 to {variable.size} bytes, the size of the variable")
+            if any(other.variable == variable for other in self.buffers):
+                raise Mismatch("one value, but two names stand for this variable")
+            self.buffers.append(buffer)
+
+    @contextlib.contextmanager
+    def _explaining(self, label: str, value: Argument) -> Iterator[None]:
+        try:
+            yield
         except Mismatch as mismatch:
             raise SignatureError(
                 f"Kernel {self._kernel.name}, {label}: expected {mismatch.expected}; got {value}. "
@@ -90,11 +122,12 @@ class _Packer:
             return bytes(POINTER_BYTES)
         if param.kind is Kind.POINTER:
             raise Mismatch("an array, jx.Out, jx.InOut, jx.Scratch or None")
-        if param.kind is Kind.AGGREGATE:
-            raise Mismatch(
-                "a struct or vector by value, which is not supported",
-                "Have the kernel take its fields as separate parameters.",
-            )
+        if isinstance(value, Map) or "CUtensorMap" in param.type:
+            return self._tensor_map(label, field, param, value)
+        if isinstance(value, Struct) or param.kind is Kind.AGGREGATE:
+            from jaxcuda_ext._compile.layouts import builtin_layout  # TMP
+
+            return self._struct(label, field, builtin_layout(param), value)
         if isinstance(value, Array) and value.role == "input" and not value.shape:
             position = next(self._arrays)
             if value.as_scalar is None:
@@ -105,12 +138,53 @@ class _Packer:
             raise Mismatch("a Python or NumPy number" + (" or an array" * may_be_pointer(param)))
         return pack_scalar(param, value)
 
+    def _struct(self, label: str, field: Field, param: ParamSpec, value: Argument) -> bytes:
+        if param.kind not in (Kind.AGGREGATE, Kind.BITS):
+            raise Mismatch("a Python or NumPy number")
+        if param.fields is None:
+            raise Mismatch(
+                "a struct of unknown layout: precompiled, or with a union or a bit-field",
+                "Load its source, or have the kernel take the members as separate parameters.",
+            )
+        if not isinstance(value, Struct) or len(value.members) != len(param.fields):
+            members = ", ".join(declaration(member) for _, member in param.fields[:_SHOWN_MEMBERS])
+            more = ", ..." * (len(param.fields) > _SHOWN_MEMBERS)
+            raise Mismatch(f"a tuple of {len(param.fields)}: ({members}{more})")
+        packed = bytearray(param.size)
+        for position, ((start, member), given) in enumerate(
+            zip(param.fields, value.members, strict=True)
+        ):
+            inner = f"{label}, member {position} ({declaration(member)})"
+            packed[start : start + member.size] = self.pack(
+                inner, field.param, field.offset + start, member, given
+            )
+        return bytes(packed)
+
+    def _tensor_map(self, label: str, field: Field, param: ParamSpec, value: Argument) -> bytes:
+        if not isinstance(value, Map):
+            raise Mismatch("a jx.TensorMap")
+        is_map = param.kind is Kind.BITS or "CUtensorMap" in param.type
+        if not is_map or param.size != TENSOR_MAP_BYTES:
+            raise Mismatch(param.type, "A TensorMap feeds a `const __grid_constant__ CUtensorMap`.")
+        buffer = self._buffer(label, ParamSpec(Kind.POINTER, POINTER_BYTES, ""), value.array)
+        tiling = plan_tiling(value.settings, buffer.shape, buffer.dtype)
+        self.buffers.append(buffer._replace(tensor_map=(field, tiling)))
+        return bytes(param.size)
+
     def _buffer(self, label: str, param: ParamSpec, array: Array) -> Buffer:
         dtype = check_array(param, array)
         position = None if array.role in ("Out", "Scratch") else next(self._arrays)
         fill = _fill(array, dtype)
         return Buffer(
-            label, array.role, array.shape, dtype, position, fill, array.like, array.sharding
+            label,
+            array.role,
+            array.shape,
+            dtype,
+            position,
+            fill,
+            array.like,
+            array.sharding,
+            param.points_to_const,
         )
 
     def _load_at_run_time(

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcuda_ext._compile import CompiledKernel
+from jaxcuda_ext._compile import CompiledKernel, ModuleVariable
 from jaxcuda_ext._plan.geometry import Geometry
+from jaxcuda_ext._plan.tensor_maps import Tiling
 from jaxcuda_ext._ptx.parameters import Field
 
 POINTER_BYTES = 8
@@ -24,7 +25,10 @@ class Buffer(NamedTuple):
     fill: bytes | None = None  # one element
     like: Any = None  # the type of the array whose sharding an Out keeps
     sharding: Any = None
+    is_const: bool = False
     field: Field | None = None  # the pointer that receives its address
+    tensor_map: tuple[Field, Tiling] | None = None  # or the map that does
+    variable: ModuleVariable | None = None  # or the variable that is set from it
 
     @property
     def is_operand(self) -> bool:

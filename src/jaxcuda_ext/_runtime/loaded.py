@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import itertools
 import math
 import struct
 from dataclasses import dataclass
@@ -14,11 +15,15 @@ from jaxcuda_ext import _core
 from jaxcuda_ext._compile import CompiledKernel, Kind, ParamSpec
 from jaxcuda_ext._errors import ArgumentError, ArgumentTypeError, SignatureError
 from jaxcuda_ext._plan import (
+    Argument,
     Array,
     ExtentLike,
+    Geometry,
     InOut,
     Out,
     Scratch,
+    Struct,
+    TensorMap,
     cdiv,
     check_geometry,
     describe,
@@ -110,8 +115,7 @@ class LoadedKernel:
 
     def occupancy(self, block: ExtentLike, shared_memory: int = 0) -> Occupancy:
         """How many such blocks a multiprocessor runs at once."""
-        cluster = self._compiled.entry.required_cluster
-        geometry = read_geometry(self.name, cluster or 1, block, shared_memory)
+        geometry = read_geometry(self.name, 1, block, shared_memory)
         check_geometry(self._compiled, geometry, self._shared_limit)
         threads = math.prod(geometry.block)
         blocks = self._native.blocks_per_multiprocessor(threads, geometry.shared_memory or 0)
@@ -124,6 +128,9 @@ class LoadedKernel:
         grid: ExtentLike,
         block: ExtentLike,
         shared_memory: int | None = None,
+        cluster: ExtentLike | None = None,
+        cooperative: bool = False,
+        pdl: bool = False,
         stream: StreamLike = None,
     ) -> None:
         """Queues the kernel on `stream`, by default the current one. It writes in place.
@@ -134,8 +141,12 @@ class LoadedKernel:
         before another library reads it.
         """
         on = stream_for(stream, self._ordinal)
-        if not self._native.try_launch(args, grid, block, shared_memory, on):
-            self._check_and_launch(args, grid, block, shared_memory, on)
+        is_plain = cluster is None and not cooperative and not pdl
+        if not (is_plain and self._native.try_launch(args, grid, block, shared_memory, on)):
+            geometry = read_geometry(
+                self.name, grid, block, shared_memory, cluster, cooperative, pdl
+            )
+            self._check_and_launch(args, geometry, on)
 
     def close(self) -> None:
         """Waits for this kernel's launches, and unloads it."""
@@ -153,25 +164,27 @@ class LoadedKernel:
         return f"<LoadedKernel {self.name} on cuda:{self._ordinal}{', closed' * self.closed}>"
 
     def _check_and_launch(
-        self, args: tuple[Any, ...], grid: Any, block: Any, shared: Any, on: _core.Stream
+        self, args: tuple[Any, ...], geometry: Geometry, on: _core.Stream
     ) -> None:
-        geometry = read_geometry(self.name, grid, block, shared)
-        buffers = {
-            index: view for index, arg in enumerate(args) if (view := self._view(index, arg, on))
-        }
-        arguments = list(describe([None if i in buffers else arg for i, arg in enumerate(args)])[0])
-        for index, view in buffers.items():
-            arguments[index] = Array("buffer", view.shape, view.dtype)
-        plan = self._plan_for(tuple(arguments), geometry)
+        buffers: list[tuple[Any, views.View | None]] = []
+
+        def describe_one(index: int, arg: Any) -> Argument:
+            if isinstance(arg, tuple):
+                return Struct(tuple(describe_one(index, member) for member in arg))
+            if view := self._view(index, arg, on):
+                buffers.append((arg, view))
+                return Array("buffer", view.shape, view.dtype)
+            (described,), arrays = describe([arg])
+            buffers.extend((array, None) for array in arrays)
+            return described
+
+        plan = self._plan_for(tuple(itertools.starmap(describe_one, enumerate(args))), geometry)
         params = bytearray(plan.params)
         for buffer in plan.buffers:
-            if buffer.field is None or buffer.field.param not in buffers:
+            view = None if buffer.array is None else buffers[buffer.array][1]
+            if view is None or buffer.field is None:
                 raise self._refusal(buffer.label, "A NumPy array is not on the device.")
-            view, param = (
-                buffers[buffer.field.param],
-                self._compiled.entry.params[buffer.field.param],
-            )
-            if view.read_only and not param.points_to_const:
+            if view.read_only and not buffer.is_const:
                 raise self._refusal(
                     buffer.label,
                     "The buffer is read-only, as JAX arrays are, and the kernel may write to it. "
@@ -179,24 +192,30 @@ class LoadedKernel:
                 )
             struct.pack_into("<Q", params, plan.offset_of(buffer.field), view.address)
 
-        pinned = sorted({id(a): a for a in args if isinstance(a, PinnedBuffer)}.values(), key=id)
+        pinned = {id(arg): arg for arg, _ in buffers if isinstance(arg, PinnedBuffer)}
         with contextlib.ExitStack() as locks:
-            for memory in pinned:
+            for _, memory in sorted(pinned.items()):
                 locks.enter_context(memory._lock())
                 _core.follow(memory, on)
-            # The native shortcut does not know the rule that clusters put on the grid.
-            may_repeat = self._compiled.entry.required_cluster is None
-            shared = -1 if shared is None else geometry.shared_memory
+            grid, block, shared, cluster, cooperative, pdl, _ = plan.geometry
+            cluster = cluster or self._compiled.entry.required_cluster or (0, 0, 0)
             self._native.launch(
-                bytes(params), geometry.grid, geometry.block, shared, may_repeat, on
+                bytes(params),
+                grid,
+                block,
+                -1 if shared is None else shared,
+                cluster,
+                cooperative,
+                pdl,
+                on,
             )
-            if buffers:
-                end = views.finish(on, list(buffers.values()))
-                for memory in pinned:
+            if used := [view for _, view in buffers if view]:
+                end = views.finish(on, used)
+                for memory in pinned.values():
                     _core.set_fence(memory, end)
 
     def _view(self, index: int, arg: Any, on: _core.Stream) -> views.View | None:
-        if isinstance(arg, Out | InOut | Scratch):
+        if isinstance(arg, Out | InOut | Scratch | TensorMap):
             raise self._refusal(
                 f"parameter {index}", "launch writes in place: pass a buffer, not a marker."
             )
