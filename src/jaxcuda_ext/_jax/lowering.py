@@ -72,9 +72,8 @@ def refuse_other_platforms(
         return lower_for_cuda(ctx, *operands, plan=plan, **rest)
     platforms = ", ".join(ctx.platforms or ctx.module_context.platforms)
     raise NoDeviceError(
-        f"Kernel {plan.kernel.name} needs a CUDA device or the CPU, but JAX is compiling it for {platforms}. "
-        "On a machine with a GPU, install the cuda13 or cuda12 extra and check jax.devices(); "
-        "jax.lax.platform_dependent can supply another implementation for other platforms."
+        f"Kernel {plan.kernel.name} needs a CUDA device or the CPU, but JAX is compiling it for "
+        f"{platforms}. jax.lax.platform_dependent can supply another implementation there."
     )
 
 
