@@ -1,6 +1,6 @@
 """The instructions that the ISA defines only up to an error bound.
 
-They are computed in float64 and rounded, which is within every such bound. A GPU's last bits differ.
+They are computed in float64 and rounded, which meets every such bound. A GPU's last bits differ.
 """
 
 from functools import partial
