@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jax
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from differential import recording
 from differential.batches import Batch, all_batches

@@ -27,7 +27,7 @@ def lookup(instruction, n_sources):
 def test_every_form_in_the_tables_is_a_case_and_is_listed_once():
     instructions = [instruction for instruction, _ in arithmetic.forms()]
     assert {case.instruction for case in all_cases()} == set(instructions)
-    assert len({tuple(instruction.split(".")) for instruction in instructions}) == len(instructions)
+    assert len(set(instructions)) == len(instructions)
     for instruction, operation in arithmetic.forms():
         found = lookup(instruction, len(operation.sources))
         assert (found.sources, found.results) == (operation.sources, operation.results)

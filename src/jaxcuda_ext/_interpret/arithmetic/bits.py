@@ -128,12 +128,14 @@ def _limit(mode: str, count: Array) -> Array:
 
 def _funnel_left(mode: str, low: Array, high: Array, count: Array) -> Array:
     count = _limit(mode, count)
-    return (high << count) | (low >> (32 - count))
+    result: Array = (high << count) | (low >> (32 - count))
+    return result
 
 
 def _funnel_right(mode: str, low: Array, high: Array, count: Array) -> Array:
     count = _limit(mode, count)
-    return (high << (32 - count)) | (low >> count)
+    result: Array = (high << (32 - count)) | (low >> count)
+    return result
 
 
 def _count_ones(a: Array) -> Array:

@@ -168,7 +168,8 @@ def _converter(to: Format, from_: Format, mode: str, flags: Collection[str]) -> 
 def _pack_two(convert: Function, high: Array, low: Array) -> Array:
     high, low = convert(high), convert(low)
     bits = 8 * high.itemsize
-    return (high.astype(unsigned(2 * bits)) << bits) | low
+    result: Array = (high.astype(unsigned(2 * bits)) << bits) | low
+    return result
 
 
 def _narrow_pair(convert: Function, a: Array) -> Array:

@@ -91,16 +91,10 @@ def _rounded(opcode: str, format_: Format, mode: str) -> Function:
     _, nearest, inexact = _ROUNDED[opcode]
     if mode == "rn":
         return partial(_to_nearest, format_, nearest)
-
-    def directed(*arrays: Array) -> Array:
-        return _round_once(format_, mode, *inexact(*map(format_.doubles, arrays)))
-
-    def sum_down(a: Array, b: Array) -> Array:
-        return _rounded(opcode, format_, "rp")(a ^ format_.sign, b ^ format_.sign)
-
     if mode == "rm" and opcode in ("add", "sub"):
-        return lambda a, b: _mirrored(format_, sum_down(a, b))
-    return directed
+        up, sign = _rounded(opcode, format_, "rp"), format_.sign
+        return lambda a, b: _mirrored(format_, up(a ^ sign, b ^ sign))
+    return lambda *arrays: _round_once(format_, mode, *inexact(*map(format_.doubles, arrays)))
 
 
 def _to_nearest(format_: Format, function: Function, *arrays: Array) -> Array:
@@ -162,7 +156,8 @@ def _with_xor_of_signs(format_: Format, pick: Function, a: Array, b: Array) -> A
 
 
 def _copy_sign(format_: Format, sign: Array, size: Array) -> Array:
-    return (sign & format_.sign) | (size & format_.magnitude)
+    result: Array = (sign & format_.sign) | (size & format_.magnitude)
+    return result
 
 
 def _test(format_: Format, test: Callable[[Array, float], Array], a: Array) -> Array:

@@ -101,7 +101,8 @@ def _products_of_24_bits() -> Forms:
 
 def _dot_products() -> Forms:
     bytes_of_b = {"dp4a": (0, 1, 2, 3), "dp2a.lo": (0, 1), "dp2a.hi": (2, 3)}
-    for (name, chosen), left, right in itertools.product(bytes_of_b.items(), *[("u32", "s32")] * 2):
+    types = ("u32", "s32")
+    for (name, chosen), left, right in itertools.product(bytes_of_b.items(), types, types):
         result = "u32" if left == right == "u32" else "s32"
         dot = partial(_dot, left, right, chosen)
         yield f"{name}.{left}.{right}", single([left, right, result], result, dot)
@@ -128,11 +129,13 @@ def _unsigned_high_64(a: Array, b: Array) -> Array:
     a_low, a_high, b_low, b_high = a & _LOW_WORD, a >> 32, b & _LOW_WORD, b >> 32
     first = a_high * b_low + ((a_low * b_low) >> 32)
     second = a_low * b_high + (first & _LOW_WORD)
-    return a_high * b_high + (first >> 32) + (second >> 32)
+    result: Array = a_high * b_high + (first >> 32) + (second >> 32)
+    return result
 
 
 def _signed_high_64(a: Array, b: Array) -> Array:
-    return _unsigned_high_64(a, b) - (a >> 63) * b - (b >> 63) * a
+    result: Array = _unsigned_high_64(a, b) - (a >> 63) * b - (b >> 63) * a
+    return result
 
 
 # The ISA leaves division by zero to the machine, which answers with all bits set.
@@ -147,7 +150,8 @@ def _remainder(a: Array, b: Array) -> Array:
 
 
 def _add_distance(a: Array, b: Array, c: Array) -> Array:
-    return np.maximum(a, b) - np.minimum(a, b) + c
+    result: Array = np.maximum(a, b) - np.minimum(a, b) + c
+    return result
 
 
 def _at_least_zero(pick: Function, a: Array, b: Array) -> Array:
@@ -162,11 +166,13 @@ def _saturate(function: Function, a: Array, b: Array) -> Array:
 def _field(word: Array, type_: str, start: int, bits: int) -> Array:
     """Some bits of a 32-bit word as an int64, with a sign if the type has one."""
     at_top = (word << (32 - start - bits)).view(integer_dtype(type_))
-    return (at_top >> (32 - bits)).astype(np.int64)
+    result: Array = (at_top >> (32 - bits)).astype(np.int64)
+    return result
 
 
 def _product_24(type_: str, shift: int, a: Array, b: Array) -> Array:
-    return ((_field(a, type_, 0, 24) * _field(b, type_, 0, 24)) >> shift).astype(np.uint32)
+    result: Array = ((_field(a, type_, 0, 24) * _field(b, type_, 0, 24)) >> shift).astype(np.uint32)
+    return result
 
 
 def _dot(left: str, right: str, bytes_of_b: tuple[int, ...], a: Array, b: Array, c: Array) -> Array:
