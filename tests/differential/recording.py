@@ -32,7 +32,7 @@ class Recording:
         assert path.exists(), f"{path.name} is missing; {REGENERATE}"
         with np.load(path, allow_pickle=False) as file:
             self.card = str(file["card"])
-            chunks = np.split(file["answers"], np.cumsum(file["sizes"])[:-1])
+            chunks = np.split(file["answers"], np.cumsum(file["sizes"]))[:-1]
             names, hashes = file["names"].astype(str), file["input_hashes"].astype(str)
         self._entries = dict(zip(names, zip(hashes, chunks, strict=True), strict=True))
 
