@@ -1,0 +1,166 @@
+"""A kernel that is ready to be interpreted, and its launches."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxcuda_ext._errors import ArgumentError, CompileError, LaunchError
+from jaxcuda_ext._interpret.memory import MAX_SMALL_SIZE, Allocation, global_address
+from jaxcuda_ext._interpret.scheduler import Scheduler
+from jaxcuda_ext._interpret.state import Batch, Launch
+from jaxcuda_ext._interpret.threads import Dim3, Threads
+from jaxcuda_ext._interpret.translation import Code
+from jaxcuda_ext._interpret.values import MAX_BATCH_THREADS
+from jaxcuda_ext._ptx import parse_ptx
+
+_MAX_BLOCK_THREADS = 1024
+_BATCH_BYTES = 64 << 20
+_BYTES_PER_THREAD = 256  # the scheduler's own
+_BYTES_PER_SHARED_BYTE = 8  # with the race detector's records
+_ASSUMED_CALL_DEPTH = 8
+# Blocks that spin may be waiting for ones that have not started. More batches then join them: soon
+# if nothing is being written, and in the end anyway.
+_MAX_RESIDENT_BATCHES = 16
+_IDLE_ROUNDS = 4
+_BUSY_ROUNDS = 1024
+
+
+class Region(NamedTuple):
+    """An array that a kernel is given. Its address goes at `offset` in the parameters."""
+
+    offset: int
+    label: str
+    data: NDArray[np.uint8]
+    writable: bool
+
+
+class Program:
+    """Holds no state of any run, so threads may share it."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self._shared = [static for static in code.symbols.statics if static.space == "shared"]
+        self._static_shared = sum(static.size or 0 for static in self._shared)
+        called = sum(routine.layout.bytes_per_thread for routine in code.routines.values())
+        own = code.blocks[0].routine.layout.bytes_per_thread
+        self._bytes_per_thread = _BYTES_PER_THREAD + own + _ASSUMED_CALL_DEPTH * called
+
+    def run(
+        self,
+        grid: Sequence[int],
+        block: Sequence[int],
+        shared_memory: int,
+        params: bytes,
+        regions: Sequence[Region],
+        *,
+        variables: Mapping[str, bytes] = MappingProxyType({}),
+        poll: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Runs one launch, which updates the regions in place or raises KernelFault.
+
+        `params` holds the parameters back to back, with no padding. Module variables start from
+        their initialisers, or from `variables`. `poll` is called often, and raises to stop the run.
+        """
+        if not 0 < math.prod(block) <= _MAX_BLOCK_THREADS or shared_memory > MAX_SMALL_SIZE:
+            raise LaunchError(
+                f"{self._code.name} cannot run in blocks of {tuple(block)} threads "
+                f"with {shared_memory} bytes of dynamic shared memory."
+            )
+        launch = Launch(shared_memory, self._static_shared, poll)
+        allocations = [*self._arguments(params, regions), *self._variables(variables)]
+        with np.errstate(all="ignore"):
+            _run_batches(launch, self._batches(launch, _dim3(grid), _dim3(block), allocations))
+
+    def _arguments(self, params: bytes, regions: Sequence[Region]) -> Iterator[Allocation]:
+        expected = sum(param.size or 0 for param in self._code.params)
+        if len(params) != expected:
+            raise ArgumentError(
+                f"{self._code.name} takes {expected} bytes of parameters, not {len(params)}."
+            )
+        packed = np.frombuffer(params, np.uint8).copy()
+        for index, (offset, label, data, writable) in enumerate(regions):
+            address = global_address(self._code.symbols.n_global + index)
+            packed[offset : offset + 8] = np.array([address], "<u8").view(np.uint8)
+            yield Allocation(label, "global", data, writable=writable, address=address)
+        end = 0
+        for param in self._code.params:
+            start, end = end, end + (param.size or 0)
+            value = packed[start:end].copy()
+            yield Allocation(param.label, "param", value, writable=False, address=param.address)
+
+    def _variables(self, overrides: Mapping[str, bytes]) -> Iterator[Allocation]:
+        for static in self._code.symbols.statics:
+            if static.space in ("global", "const"):
+                data = np.zeros(static.size or 0, np.uint8)
+                override = overrides.get(static.name, b"")
+                if len(override) > len(data):
+                    raise ArgumentError(
+                        f"{static.label} has {len(data)} bytes, not {len(override)}."
+                    )
+                for image in (static.initial, override):
+                    data[: len(image)] = np.frombuffer(image, np.uint8)
+                writable = static.space == "global"
+                yield Allocation(
+                    static.label, static.space, data, writable=writable, address=static.address
+                )
+
+    def _batches(
+        self, launch: Launch, grid: Dim3, block: Dim3, allocations: list[Allocation]
+    ) -> Iterator[Scheduler]:
+        n_blocks, per_block = math.prod(grid), math.prod(block)
+        shared_bytes = _BYTES_PER_SHARED_BYTE * (launch.static_shared + launch.dynamic_shared)
+        block_bytes = per_block * self._bytes_per_thread + shared_bytes
+        at_once = max(min(_BATCH_BYTES // block_bytes, MAX_BATCH_THREADS // per_block), 1)
+        for first in range(0, n_blocks, at_once):
+            threads = Threads(grid, block, first, min(at_once, n_blocks - first))
+            shared = [
+                Allocation.poisoned(
+                    static.label,
+                    "shared",
+                    launch.dynamic_shared if static.size is None else static.size,
+                    threads.n_blocks,
+                    static.address,
+                )
+                for static in self._shared
+            ]
+            yield Scheduler(self._code, Batch(launch, threads, allocations + shared))
+
+
+def _dim3(sizes: Sequence[int]) -> Dim3:
+    x, y, z = (*map(int, sizes), 1, 1)[:3]
+    return x, y, z
+
+
+def _run_batches(launch: Launch, batches: Iterator[Scheduler]) -> None:
+    resident: list[Scheduler] = []
+    rounds = idle_rounds = 0
+    while True:
+        stuck = idle_rounds >= _IDLE_ROUNDS or rounds >= _BUSY_ROUNDS
+        if not resident or (stuck and len(resident) < _MAX_RESIDENT_BATCHES):
+            if batch := next(batches, None):
+                resident.append(batch)
+            elif not resident:
+                return
+            rounds = idle_rounds = 0
+        writes = launch.writes
+        resident = [batch for batch in resident if not batch.advance()]
+        rounds += 1
+        idle_rounds = idle_rounds + 1 if launch.writes == writes else 0
+
+
+@functools.lru_cache(maxsize=128)
+def prepare(ptx: str, symbol: str, name: str) -> Program:
+    """Translates the kernel `symbol`, which messages call `name`.
+
+    Raises CompileError if the kernel can reach anything that the interpreter does not support.
+    """
+    module = parse_ptx(ptx)
+    kernel = module.functions.get(symbol)
+    if kernel is None or not kernel.is_entry:
+        raise CompileError(f"The PTX has no kernel named {symbol}.")
+    return Program(Code(module, kernel, name))

@@ -1,0 +1,122 @@
+"""The state of a running launch: of the whole, of a batch of blocks, and of a function call."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxcuda_ext._interpret.memory import Allocation, Memory, Part
+from jaxcuda_ext._interpret.races import Races
+from jaxcuda_ext._interpret.threads import Threads
+from jaxcuda_ext._interpret.values import Array, DType
+
+_POLL_SECONDS = 0.02
+
+
+@dataclass
+class Launch:
+    """What the batches of one launch have in common."""
+
+    dynamic_shared: int
+    static_shared: int
+    poll: Callable[[], None]
+    clock: int = 0
+    # These two tell a loop that waits for another thread from one that is working.
+    writes: int = 0
+    peeks: int = 0
+    _next_poll: float = 0.0
+
+    def poll_if_due(self) -> None:
+        if time.monotonic() >= self._next_poll:
+            self.poll()
+            self._next_poll = time.monotonic() + _POLL_SECONDS
+
+
+class LocalVariable(NamedTuple):
+    label: str
+    size: int
+
+
+@dataclass(eq=False)
+class FrameLayout:
+    """The registers and the local and parameter variables of a function."""
+
+    registers: dict[str, DType] = field(default_factory=dict)
+    variables: dict[str, LocalVariable] = field(default_factory=dict)
+
+    @property
+    def bytes_per_thread(self) -> int:
+        registers = sum(dtype.itemsize for dtype in self.registers.values())
+        return registers + sum(variable.size + 32 for variable in self.variables.values())
+
+
+class Frame(dict[str, Array]):
+    """The registers of one function at one call depth, for every thread of a batch."""
+
+    def __init__(self, layout: FrameLayout, n_threads: int) -> None:
+        self._layout = layout
+        self._n_threads = n_threads
+        self.variables: dict[str, Allocation] = {}
+
+    def __missing__(self, name: str) -> Array:
+        self[name] = register = np.zeros(self._n_threads, self._layout.registers[name])
+        return register
+
+    def variable(self, name: str) -> Allocation:
+        if name not in self.variables:
+            label, size = self._layout.variables[name]
+            self.variables[name] = Allocation.poisoned(label, "local", size, self._n_threads)
+        return self.variables[name]
+
+
+class PendingCopy(NamedTuple):
+    """A cp.async whose data has not landed."""
+
+    target: Part
+    words: Array  # a row for each thread
+    group: Array
+    line: int
+
+
+class Batch:
+    """Blocks that run together."""
+
+    def __init__(self, launch: Launch, threads: Threads, allocations: Iterable[Allocation]) -> None:
+        self.launch = launch
+        self.threads = threads
+        self.memory = Memory(allocations, threads.block)
+        self.races = Races(threads)
+        self.live_lanes = threads.lanes_by_warp(threads.all)
+        self.n_live = threads.count
+        self.special_registers: dict[str, Array] = {}
+        self.copies: list[PendingCopy] = []
+        self.committed_groups = np.zeros(threads.count, np.int64)
+
+
+class Lanes:
+    """The threads, in ascending order, that execute an instruction together."""
+
+    __slots__ = ("batch", "frame", "index", "n", "threads")
+
+    def __init__(self, batch: Batch, frame: Frame, threads: Array) -> None:
+        self.batch = batch
+        self.frame = frame
+        self.threads = threads
+        self.n = len(threads)
+        first, last = int(threads[0]), int(threads[-1])
+        self.index: Array | slice = slice(first, last + 1) if last - first < self.n else threads
+
+    def where(self, chosen: Array) -> "Lanes | None":
+        count = np.count_nonzero(chosen)
+        if count == self.n:
+            return self
+        return Lanes(self.batch, self.frame, self.threads[chosen]) if count else None
+
+
+# What a reader returns may be a view of a register, which the next write can change.
+Reader: TypeAlias = Callable[[Lanes], Array]
+Writer: TypeAlias = Callable[[Lanes, Array], None]
+Step: TypeAlias = Callable[[Lanes], None]
+Locator: TypeAlias = Callable[[Lanes], list[Part]]

@@ -1,0 +1,177 @@
+"""Translates a kernel, and every function that it reaches, into basic blocks of steps."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from jaxcuda_ext._errors import CompileError
+from jaxcuda_ext._interpret import warps
+from jaxcuda_ext._interpret.barriers import Barrier, translate_barrier
+from jaxcuda_ext._interpret.calls import Call, Slot, formal_slots, translate_call, trap
+from jaxcuda_ext._interpret.faults import Unsupported, describe_place
+from jaxcuda_ext._interpret.operands import Operands, expect_operands
+from jaxcuda_ext._interpret.ordering import Placed, order_blocks
+from jaxcuda_ext._interpret.state import FrameLayout, Lanes, Reader, Step
+from jaxcuda_ext._interpret.steps import translate_step
+from jaxcuda_ext._interpret.symbols import Symbols
+from jaxcuda_ext._ptx import Function, Instruction, Operand, PtxModule, Symbol, parse_body
+
+
+class Branch(NamedTuple):
+    choice: Reader | None  # an index into the block's targets, if there are several
+
+
+class Leave(NamedTuple):
+    exits: bool  # or else returns
+
+
+Ending: TypeAlias = Branch | Leave | Call | Barrier | warps.WarpSync
+
+
+@dataclass(eq=False)
+class Routine:
+    name: str
+    layout: FrameLayout
+    params: list[Slot]
+    results: list[Slot]
+    entry: int = 0
+
+
+@dataclass(eq=False)
+class Block:
+    """Steps, then an ending for the threads that pass its guard. The others go to `next`."""
+
+    routine: Routine
+    steps: list[tuple[Step, Instruction]] = field(default_factory=list)
+    ending: Ending | None = None
+    last: Instruction | None = None
+    guard: Reader | None = None
+    targets: list[int] = field(default_factory=list)
+    next: int = -1
+    is_latch: bool = False
+
+
+class Code:
+    """Blocks are numbered in the order in which they should run. The kernel starts at 0."""
+
+    def __init__(self, module: PtxModule, kernel: Function, name: str) -> None:
+        self.name = name
+        self.symbols = Symbols(module)
+        self.blocks: list[Block] = []
+        self.routines: dict[int, Routine] = {}  # by address
+        self.instructions: dict[int, Instruction] = {}  # by line
+        try:
+            self.params = [
+                self.symbols.place(param, kernel.name, f"the value of parameter {index}")
+                for index, param in enumerate(kernel.params)
+            ]
+            self._add(kernel)
+            for function in self.symbols.functions:  # which grows meanwhile
+                if function.body is not None and not function.is_entry:
+                    self.routines[self.symbols.function_address(function)] = self._add(function)
+        except Unsupported as reason:
+            raise self._refusal(str(reason)) from None
+
+    def _refusal(self, reason: str) -> CompileError:
+        return CompileError(f"The interpreter cannot run {self.name}: {reason}. Run it on a GPU.")
+
+    def _add(self, function: Function) -> Routine:
+        if clustered := {".reqnctapercluster", ".explicitcluster"} & function.directives.keys():
+            raise Unsupported(f"{min(clustered)}, PTX line {function.line}: it needs clusters")
+        operands = Operands(self.symbols, function, parse_body(self.symbols.module, function))
+        params = [] if function.is_entry else formal_slots(operands, function.params)
+        results = formal_slots(operands, function.returns)
+        routine = Routine(function.name, operands.layout, params, results, len(self.blocks))
+        self._append_in_order(self._split(routine, operands))
+        return routine
+
+    def _split(self, routine: Routine, operands: Operands) -> list[Block]:
+        """The blocks as they are written, each leading to indices in the same list."""
+        body = operands.body
+        labelled = set(body.labels.values())
+        blocks = [Block(routine)]
+        block_at = {}
+        for index, instruction in enumerate((*body.instructions, None)):
+            if blocks[-1].ending is not None or index in labelled:
+                blocks[-1].next = block_at[index] = len(blocks)
+                blocks.append(Block(routine))
+            if instruction is None:
+                blocks[-1].ending = Leave(exits=False)
+                break
+            self.instructions.setdefault(instruction.line, instruction)
+            try:
+                _extend(blocks[-1], instruction, operands)
+                self.symbols.initialise()
+            except Unsupported as reason:
+                raise Unsupported(f"{describe_place(instruction)}: {reason}") from None
+        for block in blocks:
+            block.targets = [block_at[index] for index in block.targets]
+            if isinstance(block.ending, Branch | Leave) and block.guard is None:
+                block.next = -1
+        return blocks
+
+    def _append_in_order(self, blocks: list[Block]) -> None:
+        order = order_blocks([[*b.targets, b.next] if b.next >= 0 else b.targets for b in blocks])
+        numbers = {place: len(self.blocks) + index for index, place in enumerate(order)}
+
+        def number_of(target: int) -> int:
+            # An edge that leads backwards goes by way of its loop's latch.
+            head = numbers[Placed(target, is_latch=False)]
+            latch = Placed(target, is_latch=True)
+            return head if head > len(self.blocks) else numbers[latch]
+
+        for place in order:
+            block = blocks[place.block]
+            if place.is_latch:
+                head = numbers[place._replace(is_latch=False)]
+                block = Block(block.routine, next=head, is_latch=True)
+            else:
+                block.targets = [number_of(target) for target in block.targets]
+                block.next = number_of(block.next) if block.next >= 0 else -1
+            self.blocks.append(block)
+
+
+def _extend(block: Block, instruction: Instruction, operands: Operands) -> None:
+    guard = operands.reader(instruction.guard, "pred") if instruction.guard else None
+    action = _translate(block, instruction, operands)
+    if isinstance(action, tuple):
+        block.ending, block.last, block.guard = action, instruction, guard
+    else:
+        block.steps.append((_guarded(action, guard) if guard else action, instruction))
+
+
+def _translate(block: Block, instruction: Instruction, operands: Operands) -> Ending | Step:
+    opcode, body = instruction.opcode, operands.body
+    if opcode == "bra":
+        block.targets = [_label(operands, expect_operands(instruction, 1)[0])]
+        return Branch(None)
+    if opcode == "brx":
+        choice, table = expect_operands(instruction, 2)
+        if not isinstance(table, Symbol) or table.name not in body.targets:
+            raise Unsupported("it needs a list of .branchtargets")
+        block.targets = [_label(operands, Symbol(name)) for name in body.targets[table.name]]
+        return Branch(operands.reader(choice, "u32"))
+    if opcode in ("ret", "exit"):
+        return Leave(exits=opcode == "exit")
+    if opcode == "call":
+        return translate_call(instruction, operands)
+    if opcode == "trap":
+        return trap
+    if opcode in warps.OPCODES or (opcode == "bar" and "warp" in instruction.modifiers):
+        return warps.translate_warp_sync(instruction, operands)
+    if opcode in ("bar", "barrier"):
+        return translate_barrier(instruction, operands)
+    return translate_step(instruction, operands)
+
+
+def _label(operands: Operands, target: Operand) -> int:
+    if not isinstance(target, Symbol) or target.name not in operands.body.labels:
+        raise Unsupported("its target is not a label")
+    return operands.body.labels[target.name]
+
+
+def _guarded(step: Step, guard: Reader) -> Step:
+    def guarded(lanes: Lanes) -> None:
+        if chosen := lanes.where(guard(lanes)):
+            step(chosen)
+
+    return guarded

@@ -1,0 +1,98 @@
+"""Holds the threads of a batch that wait at barriers and at warp-level instructions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxcuda_ext._interpret.barriers import Barrier, Barriers
+from jaxcuda_ext._interpret.faults import Fault
+from jaxcuda_ext._interpret.state import Batch, Lanes
+from jaxcuda_ext._interpret.values import Array
+from jaxcuda_ext._interpret.warps import Meeting, WarpSync
+from jaxcuda_ext._ptx import Instruction
+
+# Where threads are: the block of each call that is in progress, then the block to run next.
+Place: TypeAlias = tuple[int, ...]
+
+
+class _Waiter(NamedTuple):
+    lanes: Lanes
+    resume: Place
+    instruction: Instruction
+
+
+class Waiting:
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._barriers = Barriers(batch)
+        self._at_barriers: list[tuple[_Waiter, Barrier]] = []
+        self._in_warps: dict[str, list[tuple[_Waiter, WarpSync]]] = defaultdict(list)
+
+    def at_barrier(self, lanes: Lanes, resume: Place, at: Instruction, barrier: Barrier) -> None:
+        self._barriers.arrive(lanes, barrier, at, site=at.span.start)
+        self._at_barriers.append((_Waiter(lanes, resume, at), barrier))
+
+    def in_warp(self, lanes: Lanes, resume: Place, at: Instruction, sync: WarpSync) -> bool:
+        """Whether the threads have to wait. If all their partners are here, they need not."""
+        meeting = Meeting(self._batch, lanes.threads, sync.mask(lanes))
+        if meeting.missing.any():
+            self._in_warps[sync.kind].append((_Waiter(lanes, resume, at), sync))
+            return True
+        results = sync.exchange(meeting, *(read(lanes) for read in sync.sources))
+        for write, values in zip(sync.results, results, strict=False):
+            write(lanes, values)
+        return False
+
+    def release_warps(self) -> list[tuple[Place, Array]]:
+        released = []
+        for kind in list(self._in_warps):
+            waiters = self._in_warps.pop(kind)
+            meeting = self._meet(waiters)
+            columns = zip(*([read(w.lanes) for read in s.sources] for w, s in waiters), strict=True)
+            results = waiters[0][1].exchange(meeting, *map(np.concatenate, columns))
+            end = 0
+            for waiter, sync in waiters:
+                start, end = end, end + waiter.lanes.n
+                met = meeting.missing[start:end] == 0
+                if going := waiter.lanes.where(met):
+                    for write, values in zip(sync.results, results, strict=False):
+                        write(going, values[start:end][met])
+                    released.append((waiter.resume, going.threads))
+                if staying := waiter.lanes.where(~met):
+                    self._in_warps[kind].append((waiter._replace(lanes=staying), sync))
+        return released
+
+    def release_barriers(self) -> list[tuple[Place, Array]]:
+        if not self._at_barriers:
+            return []
+        released = []
+        waits = self._barriers.open()
+        waiters, self._at_barriers = self._at_barriers, []
+        for waiter, barrier in waiters:
+            held = waits[waiter.lanes.index]
+            if going := waiter.lanes.where(~held):
+                self._barriers.finish(going, barrier)
+                released.append((waiter.resume, going.threads))
+            if staying := waiter.lanes.where(held):
+                self._at_barriers.append((waiter._replace(lanes=staying), barrier))
+        return released
+
+    def deadlock(self) -> Fault:
+        """The fault to raise when every thread that is left waits."""
+        for waiters in self._in_warps.values():
+            waiter, missing = waiters[0][0], self._meet(waiters).missing[0]
+            problem = (
+                f"a warp-level barrier can never complete: the lanes {missing:#010x} of its member "
+                "mask wait elsewhere, or with a different mask"
+            )
+            return Fault(waiter.lanes.threads[0], problem, at=waiter.instruction)
+        waiter = self._at_barriers[0][0]
+        thread = waiter.lanes.threads[0]
+        return Fault(thread, self._barriers.explain(thread), at=waiter.instruction)
+
+    def _meet(self, waiters: Sequence[tuple[_Waiter, WarpSync]]) -> Meeting:
+        threads = np.concatenate([waiter.lanes.threads for waiter, _ in waiters])
+        masks = np.concatenate([sync.mask(waiter.lanes) for waiter, sync in waiters])
+        return Meeting(self._batch, threads, masks)
