@@ -42,7 +42,7 @@ def test_it_runs_on_every_virtual_device():
         lambda x: kernels.total(x)[None], mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i")
     )
     assert_array_equal(jax.jit(per_shard)(x), np.arange(64).reshape(4, 16).sum(1))
-    assert jax.jit(kernels.total)(x) == np.arange(64).sum()
+    assert jax.jit(kernels.total)(x).item() == sum(range(64))
 
 
 @pytest.mark.parametrize("devices", [1, 2])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxcuda_ext._compile import CompiledKernel, Kind, ModuleVariable, ParamSpec
+from jaxcuda_ext._compile.layouts import builtin_layout
 from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._plan import traced
 from jaxcuda_ext._plan.arguments import Argument, Array, Map, Scalar, Struct
@@ -125,8 +126,6 @@ class _Packer:
         if isinstance(value, Map) or "CUtensorMap" in param.type:
             return self._tensor_map(label, field, param, value)
         if isinstance(value, Struct) or param.kind is Kind.AGGREGATE:
-            from jaxcuda_ext._compile.layouts import builtin_layout  # TMP
-
             return self._struct(label, field, builtin_layout(param), value)
         if isinstance(value, Array) and value.role == "input" and not value.shape:
             position = next(self._arrays)
