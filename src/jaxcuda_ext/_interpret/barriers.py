@@ -16,7 +16,7 @@ _BARRIERS = 16
 
 class Barrier(NamedTuple):
     number: Reader
-    count: Reader  # of threads; 0 stands for the whole block
+    n_threads: Reader  # 0 stands for the whole block
     waits: bool
     aligned: bool
     reduction: str | None = None
@@ -26,7 +26,8 @@ class Barrier(NamedTuple):
 
 def translate_barrier(instruction: Instruction, operands: Operands) -> Barrier:
     aligned = instruction.opcode == "bar" or "aligned" in instruction.modifiers
-    reduction = vote = result = None
+    reduction: str | None = None
+    vote = result = None
     match [word for word in instruction.modifiers if word not in ("cta", "aligned")]:
         case ["sync"]:
             given = expect_operands(instruction, 1, 2)
@@ -64,7 +65,7 @@ class Barriers:
 
     def arrive(self, lanes: Lanes, barrier: Barrier, instruction: Instruction, site: int) -> None:
         """`site` is a positive number that only this instruction has."""
-        number, count = barrier.number(lanes), barrier.count(lanes)
+        number, count = barrier.number(lanes), barrier.n_threads(lanes)
         wrong = (number >= _BARRIERS) | (count % WARP_SIZE != 0) | (count >> 31 != 0)
         if wrong.any():
             first = np.argmax(wrong)

@@ -129,7 +129,7 @@ class Memory:
 
     def locate(self, access: Access, threads: Array, addresses: Array) -> list[Part]:
         """Checks an access through the uint64 `addresses`, and splits it by allocation."""
-        parts = []
+        parts: list[Part] = []
         which: Array | slice = slice(None)
         while True:
             allocation, base, reach = self._find(access, threads[0], int(addresses[0]))

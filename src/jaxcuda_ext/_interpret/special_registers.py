@@ -1,5 +1,6 @@
 """The special registers, such as %tid.x and %clock64."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -20,7 +21,8 @@ _Value = Callable[[Batch], Array | int]
 
 def _axis(axis: int) -> dict[str, _Value]:
     def coordinate(index: Array, shape: tuple[int, ...]) -> Array:
-        return index // int(np.prod(shape[:axis])) % shape[axis]
+        along: Array = index // math.prod(shape[:axis]) % shape[axis]
+        return along
 
     def thread(batch: Batch) -> Array:
         threads = batch.threads
