@@ -113,9 +113,11 @@ def _agree(bound, result, want):
     if result.dtype.kind in "iu":
         return same
     info = ml_dtypes.finfo(result.dtype)
-    result, want = result.astype(np.float64), want.astype(np.float64)
+    # An error in the last place can tip the largest finite value into infinity.
+    limit = float(info.max)
+    result, want = (x.astype(np.float64).clip(-limit, limit) for x in (result, want))
     size = np.maximum(np.abs(want), max(bound.scale, float(info.smallest_normal)))
     allowed = np.ldexp(np.asarray(bound.ulps, np.float64), np.frexp(size)[1] - 1 - info.nmant)
-    close = (allowed > 0) & np.isfinite(want) & (np.abs(result - want) <= allowed)
+    close = (allowed > 0) & (np.abs(result - want) <= allowed)
     # The ISA leaves a NaN's payload open.
     return same | close | (np.isnan(result) & np.isnan(want))

@@ -55,8 +55,8 @@ def exact(dtype, inputs):
     return launch([x, y], [*columns, fraction, np.ldexp(y, exponent)])
 
 
-# The largest error that the CUDA programming guide gives for each column's function.
-DOCUMENTED_ULPS = {
+# The library is not correctly rounded. This is the error allowed in each column's function.
+ULPS = {
     (trigonometry, "float"): (2, 2, 4, 2),
     (trigonometry, "double"): (2, 2, 2, 2),
     (exponentials, "float"): (2, 2, 1, 3, 2, 2, 4),
@@ -68,7 +68,7 @@ DOCUMENTED_ULPS = {
 for type_name, dtype in [("float", np.float32), ("double", np.float64)]:
     for build in trigonometry, exponentials, logarithms, exact:
         to_reference = to_gpu = EXACT
-        if ulps := DOCUMENTED_ULPS.get((build, type_name)):
-            to_reference = Bound(ulps, "the library's documented error")
+        if ulps := ULPS.get((build, type_name)):
+            to_reference = Bound(ulps, "the library is not correctly rounded")
             to_gpu = Bound(ulps, "it builds on approximate instructions, and varies by toolkit")
         case(to_reference, to_gpu, f"{build.__name__}_{type_name}")(functools.partial(build, dtype))
