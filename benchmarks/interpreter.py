@@ -88,7 +88,9 @@ def measure(
     compiled(*arrays).block_until_ready()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return Figures(want.size, statistics.median(samples), samples, (peak - want.nbytes) / MIB)
+    # JAX copies a callback's inputs, so each array counts once in the peak.
+    working = peak - sum(array.nbytes for array in (*inputs, want))
+    return Figures(want.size, statistics.median(samples), samples, working / MIB)
 
 
 WORKLOADS = {"saxpy": (saxpy, "2^20", 1), "matmul": (matmul, "256^3", 10)}
@@ -105,7 +107,7 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)
     report = Report({**describe_machine(), "cores": str(len(os.sched_getaffinity(0)))})
     print(", ".join(f"{name} {value}" for name, value in report.machine.items()))
-    print("Times are medians, without compilation. Memory is NumPy's peak, less the result.")
+    print("Times are medians, without compilation. Memory is NumPy's peak, less the arrays.")
     rows = []
     for name in arguments.only:
         workload, size, limit = WORKLOADS[name]
