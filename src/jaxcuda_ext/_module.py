@@ -14,7 +14,6 @@ from jaxcuda_ext._compile.text import MAX_MODULE_BYTES, check_size, decode_text
 from jaxcuda_ext._errors import CompileError, SignatureError
 from jaxcuda_ext._kernel import Kernel
 
-_COMPILERS = ("auto", "nvrtc")
 _SOURCE_SUFFIXES = (".cu", ".cuh")
 _COMPILED_SUFFIXES = (".ptx", ".cubin", ".fatbin")
 
@@ -56,8 +55,10 @@ class Module:
             defines: Macros, such as `{"TILE": 32}`.
             include_dirs: Folders to search for headers, before CUDA's own.
             preamble: Text that goes before the source without shifting its line numbers.
-            arch: Such as `"sm_90a"`. By default the GPU in use at the first call, or else sm_80.
-            compiler: `"nvrtc"` or `"auto"`.
+            arch: Such as `"sm_90a"`. By default the GPU in use at the first call, or else sm_80;
+                source that needs or tests for that chip's own features gets its "a" target.
+            compiler: `"nvrtc"`, `"nvcc"`, or `"auto"` for NVRTC where it works and else nvcc,
+                which takes whole programs with their host code.
         """
         return cls._from_text(
             source,
@@ -164,8 +165,6 @@ class Module:
         arch: str | None = None,
         compiler: str = "auto",
     ) -> Self:
-        if compiler not in _COMPILERS:
-            raise CompileError(f"compiler must be one of {_COMPILERS}; got {compiler!r}.")
         unit = partial(
             SourceUnit,
             source,
@@ -174,6 +173,8 @@ class Module:
             defines=defines,
             include_dirs=include_dirs,
             preamble=preamble,
+            compiler=compiler,
+            specialize=arch is None,
         )
         return cls._of(unit, arch, filename or "source")
 

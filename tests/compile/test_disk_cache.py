@@ -25,7 +25,7 @@ def define(path, ctype):
 
 
 def test_every_input_is_part_of_the_key(compilations, monkeypatch):
-    variants = [{}, {"arch": "sm_80"}, {"options": ["-lineinfo"]}, {"defines": {"A": 1}}]
+    variants = [{}, {"arch": "sm_80"}, {"options": ["--use_fast_math"]}, {"defines": {"A": 1}}]
     for expected in (len(variants), 0):
         for settings in variants:
             param_type(PLAIN, **settings)

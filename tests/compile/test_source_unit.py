@@ -236,7 +236,7 @@ def test_a_missing_compiler_names_the_extra():
 import sys
 sys.modules["cuda.bindings"] = None
 from jaxcuda_ext._compile import SourceUnit
-SourceUnit("__global__ void k() {}").kernel("k", "sm_90")
+SourceUnit("__global__ void k() {}", compiler="nvrtc").kernel("k", "sm_90")
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "jaxcuda-ext[compiler]" in result.stderr.splitlines()[-1]

@@ -9,10 +9,11 @@ from jaxcuda_ext._compile.cubin import read_cubin
 from jaxcuda_ext._compile.fatbin import is_fatbin, read_fatbin
 from jaxcuda_ext._compile.ptx_entries import ptx_entries
 from jaxcuda_ext._compile.ptx_unit import PtxUnit
-from jaxcuda_ext._compile.records import CompiledKernel
+from jaxcuda_ext._compile.records import CompiledKernel, ModuleVariable
 from jaxcuda_ext._compile.signatures import check_signature, type_entry
 from jaxcuda_ext._compile.text import check_size
 from jaxcuda_ext._compile.unit import Memo
+from jaxcuda_ext._compile.variables import find_variable
 from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._ptx import parse_ptx
 
@@ -86,6 +87,9 @@ class BinaryUnit:
             return replace(kernel, ptx=ptx, entry=entry)
 
         return self._kernels.get((name, check_arch(arch), signature), describe)
+
+    def variable(self, kernel: CompiledKernel, name: str) -> ModuleVariable:
+        return find_variable(kernel, name, None)
 
     def kernel_names(self, arch: str) -> tuple[str, ...]:
         return self._member(arch).kernel_names(arch)

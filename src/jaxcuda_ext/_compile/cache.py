@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 
 from jaxcuda_ext._errors import CompileError
 
-_FORMAT = 1
+_FORMAT = 2
 _DEFAULT_MAX_BYTES = 1 << 30
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM_BYTES = 32

@@ -5,6 +5,7 @@ only the first. Paths where nothing was found are recorded too, so a header that
 and shadows another is noticed.
 """
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -14,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from jaxcuda_ext._compile.options import Options
+from jaxcuda_ext._compile.text import decode_header
 
 # For each path, the hash of its content, or None where there is no file.
 Manifest = dict[str, str | None]
@@ -43,13 +45,25 @@ def scan_includes(
 ) -> Manifest | None:
     """The files that compiling `source` depends on, or None if they cannot be told."""
     scan = _Scan(source_dir, options.include_dirs, toolkit_dirs, virtual_headers)
-    command_line = [f"#define {macro.replace('=', ' ', 1)}" for macro in options.macros]
-    command_line += [f'#include "{name}"' for name in options.pre_includes]
     try:
-        scan.run("\n".join([*command_line, source]))
+        scan.run(_with_command_line(source, options))
     except _UnpredictableError:
         return None
-    return scan.manifest
+    return scan.manifest if scan.is_complete else None
+
+
+def user_headers(source: str, source_dir: str, options: Options) -> dict[str, bytes]:
+    """The headers outside CUDA and the system that `source` may read, as far as can be told."""
+    scan = _Scan(source_dir, options.include_dirs, (), {})
+    with contextlib.suppress(_UnpredictableError):
+        scan.run(_with_command_line(source, options))
+    return scan.contents
+
+
+def _with_command_line(source: str, options: Options) -> str:
+    lines = [f"#define {macro.replace('=', ' ', 1)}" for macro in options.macros]
+    lines += [f'#include "{name}"' for name in options.pre_includes]
+    return "\n".join([*lines, source])
 
 
 def is_current(manifest: Manifest) -> bool:
@@ -88,6 +102,8 @@ class _Scan:
         virtual_headers: Mapping[str, str],
     ) -> None:
         self.manifest: Manifest = {}
+        self.contents: dict[str, bytes] = {}
+        self.is_complete = True
         self._source_dir = source_dir
         self._search_path = [*include_dirs, *toolkit_dirs]
         self._toolkit_prefixes = tuple(os.path.join(folder, "") for folder in toolkit_dirs)
@@ -107,7 +123,7 @@ class _Scan:
             unresolved = [item for item in self._computed if not self._follow_computed(*item)]
         # NVIDIA's computed includes stay inside its own tree, whose version header is followed.
         if not all(self._in_toolkit(folder) for _, folder in unresolved):
-            raise _UnpredictableError
+            self.is_complete = False
 
     def _in_toolkit(self, folder: str) -> bool:
         return os.path.join(folder, "").startswith(self._toolkit_prefixes)
@@ -115,9 +131,9 @@ class _Scan:
     def _scan_text(self, text: str, folder: str) -> None:
         text = "\n" + text.replace("\r\n", "\n").replace("\r", "\n")
         if not self._in_toolkit(folder):
-            # Trigraphs, UTF-16 and blanks after a backslash could each hide a directive.
+            # Trigraphs, NULs and blanks after a backslash could each hide a directive.
             if _CLOCK_MACRO.search(text) or re.search(r"\?\?[=/]|\0", text):
-                raise _UnpredictableError
+                self.is_complete = False
             if re.search(r"\\[ \t]+\n", text):
                 self._unread.append((re.sub(r"\\[ \t]+\n", "", text), folder))
         text = text.replace("\\\n", "")
@@ -153,12 +169,13 @@ class _Scan:
         self.manifest[path] = digest = _digest(content)
         if content is None:
             return
+        self.contents[path] = content
         folder = os.path.dirname(path)
         # Headers that include each other through ".." have ever longer names for one file.
         identity = (os.path.realpath(folder) if "./" in path else folder, digest)
         if identity not in self._seen:
             self._seen.add(identity)
-            self._unread.append((os.fsdecode(content).removeprefix("\ufeff"), folder))
+            self._unread.append((decode_header(content), folder))
 
     def _follow_computed(self, operand: str, folder: str) -> bool:
         try:

@@ -4,39 +4,25 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from jaxcuda_ext._compile import cache, toolkit
+from jaxcuda_ext._compile import absent_headers, cache, toolkit
 from jaxcuda_ext._compile.includes import is_current, scan_includes
-from jaxcuda_ext._compile.options import Options
+from jaxcuda_ext._compile.program import (
+    WARN_ON_SPILLS,
+    MissingHeaderError,
+    Output,
+    Program,
+    RejectedError,
+    pack,
+    unpack,
+)
 from jaxcuda_ext._compile.std_headers import STD_HEADERS
+from jaxcuda_ext._compile.transcoding import transcoded
 from jaxcuda_ext._errors import CompileError
 
 _UNDEFINED_INTEGER_TYPE = re.compile(r'identifier "u?int(8|16|32|64|ptr)_t" is undefined')
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
-_CUDA_HEADER = re.compile(r"cuda[/_]|cub/|nv/|crt/|mma\.h|cooperative_groups")
-
-
-@dataclass(frozen=True)
-class Program:
-    """Source text, the name that its includes are relative to, and how to compile it."""
-
-    text: str
-    filename: str
-    options: Options
-
-
-@dataclass(frozen=True)
-class Output:
-    cubin: bytes
-    ptx: str
-    log: str
-    symbols: tuple[str, ...]  # one for each name expression
-
-
-class RejectedError(CompileError):
-    """NVRTC ran, and found errors in the source or the name expressions."""
 
 
 def compile_program(
@@ -45,13 +31,14 @@ def compile_program(
     """Compiles `program`, instantiating `expressions`. `names_only` generates no code."""
     library = toolkit.nvrtc()
     options = program.options
-    flags = [f"--gpu-architecture={arch}", *options.flags]
+    flags = [f"--gpu-architecture={arch}", WARN_ON_SPILLS]
     flags += [f"--include-path={folder}" for folder in toolkit.header_dirs()]
-    if library.version >= (12, 9) and not {"--no-cache", "-no-cache"} & set(flags):
+    given = set(options.other_flags)
+    if library.version >= (12, 9) and not {"--no-cache", "-no-cache"} & given:
         flags.append("--no-cache")  # NVRTC's own cache would start the driver
-    if not {"-default-device", "--device-as-default-execution-space"} & set(flags):
+    if not {"-default-device", "--device-as-default-execution-space"} & given:
         flags.append("-default-device")  # lets cuda.h and unannotated helpers through
-    if not {"-lineinfo", "--generate-line-info", "-G", "--device-debug"} & set(flags):
+    if not {"-lineinfo", "--generate-line-info", "-G", "--device-debug"} & given:
         flags.append("-lineinfo")  # gives the interpreter and profilers lines; changes no code
     if names_only:
         flags.append("--fdevice-syntax-only")
@@ -63,52 +50,62 @@ def compile_program(
     }
 
     key = cache.make_key(
-        library.version, library.build, program.text, program.filename, flags, expressions, headers
+        library.version,
+        library.build,
+        program.text,
+        program.filename,
+        options.flags,
+        flags,
+        expressions,
+        headers,
     )
     manifest = None
     if options.cacheable and library.build and cache.max_bytes():
-        if (output := _load(key)) is not None:
-            return output
+        if (parts := cache.load(key)) and is_current(json.loads(parts[0])):
+            return unpack(parts[1:])
         manifest = scan_includes(program.text, source_dir, options, toolkit.header_dirs(), headers)
 
+    def attempt(*more_flags: str) -> Output | RejectedError:
+        try:
+            with transcoded(program) as readable:
+                return _run(
+                    readable,
+                    program.filename,
+                    [*flags, *more_flags],
+                    headers,
+                    expressions,
+                    names_only,
+                )
+        except RejectedError as error:
+            return error
+
     cache.logger.debug("compiling %s for %s %s", program.filename, arch, " ".join(expressions))
-    try:
-        output = _run(program, flags, headers, expressions, names_only)
-    except RejectedError as error:
-        # Kernels written for nvcc often get uint32_t through some other header. Declaring it
-        # for everyone would clash with kernels written for NVRTC, which declare their own.
-        if not _UNDEFINED_INTEGER_TYPE.search(error.log):
-            raise
-        flags.append("--pre-include=stdint.h")
-        output = _run(program, flags, headers, expressions, names_only)
+    outcome = attempt()
+    # Kernels written for nvcc often get uint32_t through some other header. Declaring it
+    # for everyone would clash with kernels written for NVRTC, which declare their own.
+    if isinstance(outcome, RejectedError) and _UNDEFINED_INTEGER_TYPE.search(outcome.log):
+        outcome = attempt("--pre-include=stdint.h")
         text = f"#include <stdint.h>\n{program.text}"
         after = scan_includes(text, source_dir, options, toolkit.header_dirs(), headers)
         manifest = None if manifest is None or after is None else after | manifest
 
+    parts = pack(outcome)
     # A header edited during the compilation leaves it unknown which version was compiled.
     if manifest is not None and is_current(manifest):
-        notes = json.dumps([manifest, output.log, output.symbols])
-        cache.store(key, [notes.encode(), output.cubin, output.ptx.encode()])
-    return output
-
-
-def _load(key: str) -> Output | None:
-    parts = cache.load(key)
-    if parts is None:
-        return None
-    notes, cubin, ptx = parts
-    manifest, log, symbols = json.loads(notes)
-    return Output(cubin, ptx.decode(), log, tuple(symbols)) if is_current(manifest) else None
+        cache.store(key, [json.dumps(manifest).encode(), *parts])
+    return unpack(parts)
 
 
 def _run(
     program: Program,
+    shown_name: str,
     flags: Sequence[str],
     headers: Mapping[str, str],
     expressions: Sequence[str],
     names_only: bool,
 ) -> Output:
     api = toolkit.nvrtc().api
+    flags = [flags[0], *program.options.flags, *flags[1:]]
     (handle,) = _checked(
         api.nvrtcCreateProgram(
             program.text.encode(errors="surrogateescape"),
@@ -136,7 +133,7 @@ def _run(
         (status,) = api.nvrtcCompileProgram(handle, len(flags), list(map(os.fsencode, flags)))
         log = fetch_text("ProgramLog").strip()
         if status != api.nvrtcResult.NVRTC_SUCCESS:
-            raise _failure(program, flags[0].partition("=")[2], status.name, log)
+            raise _failure(shown_name, flags[0].partition("=")[2], status.name, log)
         symbols = tuple(_checked(api.nvrtcGetLoweredName(handle, e))[0].decode() for e in encoded)
         if names_only:
             return Output(b"", "", log, symbols)
@@ -151,20 +148,15 @@ def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
     return result[1:]
 
 
-def _failure(program: Program, arch: str, status: str, log: str) -> CompileError:
+def _failure(filename: str, arch: str, status: str, log: str) -> CompileError:
     library = toolkit.nvrtc()
-    message = "NVRTC {}.{} could not compile {} for {}".format(
-        *library.version, program.filename, arch
-    )
+    message = "NVRTC {}.{} could not compile {} for {}".format(*library.version, filename, arch)
     if "--gpu-architecture" in log:
         (numbers,) = _checked(library.api.nvrtcGetSupportedArchs())
         return CompileError(f"{message}. It supports {', '.join(f'sm_{n}' for n in numbers)}.", log)
     if status != "NVRTC_ERROR_COMPILATION":
         return CompileError(f"{message} ({status}):", log)
     if missing := _MISSING_HEADER.search(log):
-        if _CUDA_HEADER.match(missing[1]):
-            advice = f"If it is one of CUDA's, a header package is missing. {toolkit.INSTALL_HINT}"
-        else:
-            advice = "Add its folder to include_dirs, or remove the include if it is for host code."
-        return CompileError(f"{message}: {missing[1]} was not found. {advice}", log)
+        advice = absent_headers.advice(missing[1])
+        return MissingHeaderError(f"{message}: {missing[1]} was not found. {advice}", log)
     return RejectedError(f"{message}:", log)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -24,18 +25,42 @@ _LONG_FLAGS = {
 _FLAG_WITH_VALUE = re.compile(
     rf"({'|'.join([*_LONG_FLAGS, *_LONG_FLAGS.values()])})\s*=?\s*(.*)", re.DOTALL
 )
+# Build scripts are full of these, and none of them changes device code.
+_HOST_FLAG = re.compile(
+    r"-O[0-3]|-[gc]|-m64|-[lL][\w/.+-]+|--?(shared|compile|debug|forward-unknown-to-host-compiler)"
+    r"|--?(optimize|threads|t|cudart|Xlinker|linker-options|library|library-path|machine)=.*|-t\d+"
+)
+_HARMLESS_FOR_HOST_COMPILER = re.compile(
+    r"-(O\w*|g\d?|W(?!p)[\w=+-]*|f(PIC|pic|PIE|openmp|no-strict-aliasing|visibility=\w+)|pthread"
+    r"|m(arch|tune)=[\w-]+)"
+)
+_TAKES_A_FLAG = {"-Xptxas", "--ptxas-options", "-Xcompiler", "--compiler-options", "-Xlinker"}
+_TAKES_A_FLAG |= {"--linker-options", "-Xcudafe", "-Xcicc"}
 
 
 @dataclass(frozen=True)
 class Options:
-    """The `flags` for NVRTC, and separately those of them that the cache must follow."""
-
-    flags: tuple[str, ...]
     include_dirs: tuple[str, ...]
-    pre_includes: tuple[str, ...]
-    macros: tuple[str, ...]  # NAME or NAME=VALUE
+    preprocessor_flags: tuple[tuple[str, str], ...]  # -D, -U or -include, and its value
+    other_flags: tuple[str, ...]  # one word each
     cacheable: bool
     define_lines: str  # to go before the source
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """All of them, as NVRTC spells them."""
+        long = {short: long for long, short in _LONG_FLAGS.items()}
+        pairs = [*(("-I", folder) for folder in self.include_dirs), *self.preprocessor_flags]
+        return (*(f"{long[flag]}={value}" for flag, value in pairs), *self.other_flags)
+
+    @property
+    def pre_includes(self) -> tuple[str, ...]:
+        return tuple(value for flag, value in self.preprocessor_flags if flag == "-include")
+
+    @property
+    def macros(self) -> tuple[str, ...]:
+        """Each as NAME or NAME=VALUE."""
+        return tuple(value for flag, value in self.preprocessor_flags if flag == "-D")
 
 
 def check_options(
@@ -61,14 +86,13 @@ def check_options(
     def values(wanted: str) -> tuple[str, ...]:
         return tuple(value for flag, value in pairs if flag == wanted)
 
-    spellings = {"": "", **{short: f"{long}=" for long, short in _LONG_FLAGS.items()}}
-    flags = tuple(spellings[flag] + value for flag, value in pairs)
-    for flag in flags:
-        _check_one_line(flag)
+    for _, value in pairs:
+        _check_one_line(value)
     cacheable = not any(
         _UNCACHEABLE_FLAG.search(flag) or flag.startswith("-Xcudafe") for flag in values("")
     )
-    return Options(flags, values("-I"), values("-include"), values("-D"), cacheable, define_lines)
+    for_preprocessor = tuple(pair for pair in pairs if pair[0] not in ("", "-I"))
+    return Options(values("-I"), for_preprocessor, values(""), cacheable, define_lines)
 
 
 def _as_list(items: Iterable[object], what: str) -> list[object]:
@@ -90,11 +114,9 @@ def _absolute(path: str) -> str:
 
 def _split_flags(options: list[object]) -> Iterator[tuple[str, str]]:
     """Yields ("-I", folder), ("-D", macro) and the like, and ("", option) for all others."""
-    remaining = iter(options)
-    for option in remaining:
-        if not isinstance(option, str):
-            raise CompileError(f"options must hold strings, got {option!r}")
-        option = option.strip()
+    words = [word for option in options for word in _words(option)]
+    while words:
+        option = words.pop(0)
         if _ARCH_FLAG.match(option):
             raise CompileError(
                 f"option {option!r} sets the architecture: pass it as arch='sm_90' instead, or "
@@ -103,13 +125,45 @@ def _split_flags(options: list[object]) -> Iterator[tuple[str, str]]:
         if _NO_CUBIN_FLAG.match(option):
             raise CompileError(f"option {option!r} produces no code that can be launched")
         match = _FLAG_WITH_VALUE.fullmatch(option)
-        if match is None:
-            yield "", option
+        if match:
+            flag, value = _LONG_FLAGS.get(match[1], match[1]), match[2] or _value(option, words)
+            yield flag, _absolute(value.strip('"')) if flag == "-I" else value
             continue
-        flag, value = _LONG_FLAGS.get(match[1], match[1]), match[2] or next(remaining, None)
-        if not value or not isinstance(value, str):
-            raise CompileError(f"option {option!r} needs a value")
-        yield flag, _absolute(value.strip('"')) if flag == "-I" else value
+        if not option.startswith("-"):
+            raise CompileError(f"option {option!r} is not a flag: flags start with '-'")
+        if option in _TAKES_A_FLAG or ("=" not in option and words and words[0][:1] != "-"):
+            option = f"{option}={_value(option, words)}"
+        flag, _, value = option.partition("=")
+        inner = re.findall(r"[^\s,\"']+", value)
+        if flag in ("-Xptxas", "--ptxas-options"):
+            yield from (("", f"--ptxas-options={word}") for word in inner)
+        elif flag in ("-Xcompiler", "--compiler-options"):
+            kept = (word for word in inner if not _HARMLESS_FOR_HOST_COMPILER.fullmatch(word))
+            yield from (("", f"-Xcompiler={word}") for word in kept)
+        elif flag == "-isystem":
+            yield "-I", _absolute(value)
+        elif not _HOST_FLAG.fullmatch(option):
+            yield "", option
+
+
+def _words(option: object) -> list[str]:
+    """Splits "--maxrregcount 60". A lone path or macro stays whole, spaces and quotes included."""
+    if not isinstance(option, str):
+        raise CompileError(f"options must hold strings, got {option!r}")
+    _check_one_line(option := option.strip())
+    is_lone = _FLAG_WITH_VALUE.match(option) and not re.search(r"\s--?[A-Za-z]", option)
+    if option and (is_lone or not option.startswith("-")):
+        return [option]
+    try:
+        return shlex.split(option)
+    except ValueError:
+        raise CompileError(f"option {option!r} has an unclosed quote") from None
+
+
+def _value(option: str, words: list[str]) -> str:
+    if not words or not words[0]:
+        raise CompileError(f"option {option!r} needs a value")
+    return words.pop(0)
 
 
 def _macro_body(name: object, value: object) -> str:

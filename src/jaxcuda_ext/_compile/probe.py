@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from jaxcuda_ext._compile.names import demangle, split_call
 
+PROBE_FILE = "<signature probe>"
 # Every name is reserved, to be safe from the user's macros.
 PROBE_SOURCE = """
-#line 1 "<signature probe>"
 template <class __jxT, bool = __is_enum(__jxT)> struct __jx_value { typedef __jxT __jx_type; };
 template <class __jxT> struct __jx_value<__jxT, true> {
   typedef __underlying_type(__jxT) __jx_type;

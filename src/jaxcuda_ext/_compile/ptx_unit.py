@@ -8,10 +8,11 @@ from jaxcuda_ext._compile.arch import assembly_arch, check_arch, ptx_runs_on
 from jaxcuda_ext._compile.cubin import read_cubin
 from jaxcuda_ext._compile.nvjitlink import assemble
 from jaxcuda_ext._compile.ptx_entries import ptx_entries
-from jaxcuda_ext._compile.records import CompiledKernel, Entry
+from jaxcuda_ext._compile.records import CompiledKernel, Entry, ModuleVariable
 from jaxcuda_ext._compile.signatures import check_signature, type_entry
 from jaxcuda_ext._compile.text import decode_text
 from jaxcuda_ext._compile.unit import Memo, merge_entries
+from jaxcuda_ext._compile.variables import find_variable
 from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._ptx import parse_ptx
 
@@ -57,6 +58,9 @@ class PtxUnit:
             return CompiledKernel(readable, typed, assembly.cubin, self._text, arch, assembly.log)
 
         return self._kernels.get((name, check_arch(arch), signature), describe)
+
+    def variable(self, kernel: CompiledKernel, name: str) -> ModuleVariable:
+        return find_variable(kernel, name, None)
 
     def kernel_names(self, arch: str) -> tuple[str, ...]:
         return names.list_names(self._entries)

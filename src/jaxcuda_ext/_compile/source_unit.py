@@ -14,11 +14,13 @@ from functools import cached_property
 
 from jaxcuda_ext._compile import names
 from jaxcuda_ext._compile.arch import check_arch
+from jaxcuda_ext._compile.compilers import Route, Router
 from jaxcuda_ext._compile.cubin import read_cubin
 from jaxcuda_ext._compile.declarations import Declaration, find_declarations, param_names
-from jaxcuda_ext._compile.nvrtc import Output, Program, RejectedError, compile_program
+from jaxcuda_ext._compile.layouts import with_layouts
 from jaxcuda_ext._compile.options import check_options
 from jaxcuda_ext._compile.probe import (
+    PROBE_FILE,
     PROBE_SOURCE,
     ProbedTypes,
     is_probe,
@@ -26,28 +28,51 @@ from jaxcuda_ext._compile.probe import (
     probe_types,
     read_probe,
 )
+from jaxcuda_ext._compile.program import (
+    Output,
+    Program,
+    RejectedError,
+    line_directive,
+    name_complaint,
+)
 from jaxcuda_ext._compile.ptx_entries import ptx_entries
-from jaxcuda_ext._compile.records import CompiledKernel, Entry
+from jaxcuda_ext._compile.records import CompiledKernel, Entry, ModuleVariable
 from jaxcuda_ext._compile.signatures import symbol_settles_types, with_types
 from jaxcuda_ext._compile.text import decode_text
 from jaxcuda_ext._compile.unit import Memo, merge_entries
+from jaxcuda_ext._compile.variables import find_variable
 from jaxcuda_ext._errors import CompileError, SignatureError
 from jaxcuda_ext._ptx import parse_ptx
 
+_CLASHES_WITH_DEBUG = re.compile(
+    r"-G$|--device-debug|-lineinfo|--generate-line-info|--ptxas-options|--?dopt|--?Ofast-compile|-Ofc"
+)
 _QUALIFIED_NAME = re.compile(r"\s*(::)?[^\W\d][\w:]*\s*(<.*>)?\s*")
-# How NVRTC's log starts an error in a name expression, as opposed to one in the source.
-_FIRST_ERROR = re.compile(r"^(.*?)\(\d+\): (?:catastrophic )?error(?: #\S+)?: (.*)", re.MULTILINE)
-_NAME_EXPRESSIONS_FILE = "__nv_name_map"
 
 
 @dataclass(frozen=True)
 class _Build:
     output: Output
     entries: dict[str, Entry]
+    program: Program
+    expressions: tuple[str, ...]
+    route: Route
+
+    @cached_property
+    def debug_cubin(self) -> bytes:
+        """The same code with the debug information that describes its types."""
+        options = self.program.options
+        flags = [flag for flag in options.other_flags if not _CLASHES_WITH_DEBUG.match(flag)]
+        program = replace(self.program, options=replace(options, other_flags=(*flags, "-G")))
+        return self.route.compile(program, self.expressions).cubin
 
 
 class SourceUnit:
-    """A `Unit` of CUDA C++. Includes are relative to `filename`, or to the working directory."""
+    """A `Unit` of CUDA C++. Includes are relative to `filename`, or to the working directory.
+
+    With `specialize`, source that needs or tests for one chip's features is compiled for that
+    chip alone: for sm_90a when asked for sm_90.
+    """
 
     default_arch: str | None = None
 
@@ -60,6 +85,8 @@ class SourceUnit:
         defines: Mapping[str, object] | None = None,
         include_dirs: Iterable[str | os.PathLike[str]] = (),
         preamble: str = "",
+        compiler: str = "auto",
+        specialize: bool = False,
     ) -> None:
         path = "<source>" if filename is None else os.path.join(os.getcwd(), filename)
         text = _text(source, "the source")
@@ -68,15 +95,18 @@ class SourceUnit:
         if not isinstance(preamble, str) or preamble.strip():
             before += f'#line 1 "<preamble>"\n{_text(preamble, "the preamble")}\n'
         if before:
-            quoted = re.sub(r'(["\\])', r"\\\1", path).replace("\n", "\\n")
-            text = f'{before}#line 1 "{quoted}"\n{text}'
+            text = before + line_directive(path) + text
         self._program = Program(text, path, settings)
-        self._probed_program = replace(self._program, text=f"{text}\n{PROBE_SOURCE}")
+        self._probed_program = replace(
+            self._program, text=f"{text}\n\n{line_directive(PROBE_FILE)}{PROBE_SOURCE}"
+        )
+        self._router = Router(self._program, compiler, specialize)
         self._builds: Memo[_Build] = Memo()
         self._probes: Memo[dict[str, ProbedTypes | None]] = Memo()
         self._kernels: Memo[CompiledKernel] = Memo()
         # By arch and symbol: the name expression that made each instance, and its build.
         self._instances: dict[tuple[str, str], tuple[str, _Build]] = {}
+        self._origins: dict[tuple[str, str], _Build] = {}  # by target and symbol
 
     def kernel(self, name: str, arch: str, signature: str | None = None) -> CompiledKernel:
         names.check_name(name)
@@ -86,6 +116,10 @@ class SourceUnit:
                 "source. signature= is for PTX and cubins."
             )
         return self._kernels.get((name, check_arch(arch)), lambda: self._find(name, arch))
+
+    def variable(self, kernel: CompiledKernel, name: str) -> ModuleVariable:
+        build = self._origins[kernel.arch, kernel.entry.symbol]
+        return find_variable(kernel, name, lambda: build.debug_cubin)
 
     def kernel_names(self, arch: str) -> tuple[str, ...]:
         return names.list_names(self._symbols(check_arch(arch)))
@@ -118,14 +152,14 @@ class SourceUnit:
     def _build(self, arch: str, *expressions: str, probe: bool = False) -> _Build:
         def build() -> _Build:
             program = self._probed_program if probe else self._program
-            output = compile_program(program, arch, expressions)
+            output, route = self._router.compile(program, arch, expressions)
             assembled = read_cubin(output.cubin).entries
             entries = {
                 symbol: merge_entries(entry, assembled.get(symbol))
                 for symbol, entry in ptx_entries(parse_ptx(output.ptx)).items()
                 if not is_probe(symbol)
             }
-            return _Build(output, entries)
+            return _Build(output, entries, program, expressions, route)
 
         return self._builds.get((arch, *expressions), build)
 
@@ -134,7 +168,7 @@ class SourceUnit:
         if "<" not in name or (arch,) in self._builds:
             build = self._build(arch)
             if symbol := names.find_symbol(name, build.entries):
-                return self._describe(build, symbol, arch, self._probe_plain(build, symbol, arch))
+                return self._describe(build, symbol, self._probe_plain(build, symbol, arch))
         if not _QUALIFIED_NAME.fullmatch(readable):
             raise self._unknown(name, arch)
         # A mangled name picks among overloads by their parameters.
@@ -146,15 +180,14 @@ class SourceUnit:
         try:
             build = self._build(arch, *expressions, probe=True)
         except RejectedError as error:
-            first = _FIRST_ERROR.search(error.log)
-            if first is None or first[1] != _NAME_EXPRESSIONS_FILE:
+            if (complaint := name_complaint(error)) is None:
                 raise
-            raise self._unknown(name, arch, first[2]) from None
+            raise self._unknown(name, arch, complaint) from None
         symbol, probe = build.output.symbols
         if symbol not in build.entries or (params is not None and symbol != name):
             raise self._unknown(name, arch)
         self._instances.setdefault((arch, symbol), (expressions[0], build))
-        return self._describe(build, symbol, arch, read_probe(probe))
+        return self._describe(build, symbol, read_probe(probe))
 
     def _probe_plain(self, build: _Build, symbol: str, arch: str) -> ProbedTypes | None:
         def is_open(symbol: str) -> bool:
@@ -165,7 +198,7 @@ class SourceUnit:
             # Kernels with the same parameters share an expression.
             distinct = list(dict.fromkeys(expressions))
             with contextlib.suppress(RejectedError):  # some types cannot be named from outside
-                output = compile_program(self._probed_program, arch, distinct, names_only=True)
+                output = build.route.compile(self._probed_program, distinct, names_only=True)
                 answers = dict(zip(distinct, map(read_probe, output.symbols), strict=True))
                 return {s: answers[e] for s, e in zip(symbols, expressions, strict=True)}
             return {}
@@ -183,20 +216,19 @@ class SourceUnit:
         scoped = {d.name for d in self._declarations if names.unqualified(d.name) == symbol}
         return probe_kernel(scoped.pop() if len(scoped) == 1 else symbol)
 
-    def _describe(
-        self, build: _Build, symbol: str, arch: str, probed: ProbedTypes | None
-    ) -> CompiledKernel:
+    def _describe(self, build: _Build, symbol: str, probed: ProbedTypes | None) -> CompiledKernel:
         demangled = names.demangle_kernel(symbol)
         entry = with_types(build.entries[symbol], *(probed or [demangled.param_types]))
         found = param_names(self._declarations, demangled.name, len(entry.params))
         params = tuple(replace(p, name=name) for p, name in zip(entry.params, found, strict=True))
         output = build.output
+        self._origins[build.route.target, symbol] = build
         return CompiledKernel(
             demangled.name,
-            replace(entry, params=params),
+            with_layouts(replace(entry, params=params), lambda: build.debug_cubin),
             output.cubin,
             output.ptx,
-            arch,
+            build.route.target,
             output.log,
         )
 

@@ -43,6 +43,15 @@ def decode_text(data: str | bytes | bytearray | memoryview, what: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def decode_header(data: bytes) -> str:
+    """A header's text. It may be empty, and its faults are for the compiler to find."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", "replace")
+    else:
+        text = data.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def _encode(text: str, what: str) -> bytes:
     try:
         return text.encode()

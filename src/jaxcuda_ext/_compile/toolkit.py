@@ -21,7 +21,7 @@ _HEADER_GROUPS = {"cudart": "cuda_fp16.h", "cccl": "cuda/std/cstdint", "nvcc": "
 
 
 class MissingLibraryError(CompileError):
-    """NVRTC, nvJitLink or their Python bindings are not installed."""
+    """A compiler, or something that it needs, is not installed."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ def nvrtc() -> Library:
     for library in builtins:
         if library.endswith(f"builtins.so.{major}.{minor}"):
             ctypes.CDLL(library)
-    return Library(api, path, (major, minor), _identify([path, *sorted(builtins)]))
+    return Library(api, path, (major, minor), identify([path, *sorted(builtins)]))
 
 
 @functools.cache
 def nvjitlink() -> Library:
     api, path = _load("nvJitLink", "Assembling PTX needs nvJitLink")
     major, minor = api.version()
-    return Library(api, path, (major, minor), _identify([path]))
+    return Library(api, path, (major, minor), identify([path]))
 
 
 @functools.cache
@@ -79,7 +79,7 @@ def _load(name: str, need: str) -> tuple[Any, str]:
     return api, loaded.abs_path or ""
 
 
-def _identify(paths: list[str]) -> str | None:
+def identify(paths: list[str]) -> str | None:
     # The libraries run to 100 MB each, too much to hash at every start.
     try:
         files = [(os.path.realpath(path), os.stat(path)) for path in paths]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
-from jaxcuda_ext._compile.records import CompiledKernel, Entry
+from jaxcuda_ext._compile.records import CompiledKernel, Entry, ModuleVariable
 
 _Value = TypeVar("_Value")
 
@@ -19,6 +19,9 @@ class Unit(Protocol):
 
     def kernel(self, name: str, arch: str, signature: str | None = None) -> CompiledKernel:
         """The kernel called `name`, readable or mangled, ready to load on `arch`."""
+
+    def variable(self, kernel: CompiledKernel, name: str) -> ModuleVariable:
+        """The `__constant__` or `__device__` variable `name`, in the code that holds `kernel`."""
 
     def kernel_names(self, arch: str) -> tuple[str, ...]:
         """Names that `kernel` accepts, readable unless overloaded."""
