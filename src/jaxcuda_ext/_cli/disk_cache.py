@@ -1,0 +1,60 @@
+"""Shows and clears the disk cache."""
+
+import contextlib
+import os
+import stat
+
+from jaxcuda_ext._compile import cache
+
+
+def summary() -> str:
+    folder, limit, entries = cache.directory(), cache.max_bytes(), _entries()
+    text = f"{folder}: {_count(entries)}"
+    if limit == 0:
+        return f"{text}. It is turned off: unset JAXCUDA_EXT_CACHE_MAX_BYTES to use it."
+    text += f" of at most {_size(limit)}"
+    if os.path.isdir(folder) and not cache._is_private(os.stat(folder)):
+        return (
+            f"{text}. It is not used, as it is another user's or others can write to it: run "
+            "`chmod go-w` on it, or set JAXCUDA_EXT_CACHE_DIR."
+        )
+    if not _is_writable(folder):
+        return f"{text}. Nothing can be written there: set JAXCUDA_EXT_CACHE_DIR."
+    return text
+
+
+def clear() -> str:
+    """Removes our entries. The folder may hold other files, which stay."""
+    entries = _entries()
+    for path in entries:
+        with contextlib.suppress(FileNotFoundError):  # another process may be evicting
+            os.unlink(path)
+    return f"{cache.directory()}: removed {_count(entries)}"
+
+
+def _entries() -> dict[str, int]:
+    """The size of each of our files, by path."""
+    folder, sizes = cache.directory(), {}
+    names = os.listdir(folder) if os.path.exists(folder) else []
+    for name in filter(cache._OUR_FILES.fullmatch, names):
+        path = os.path.join(folder, name)
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISREG((status := os.lstat(path)).st_mode):
+                sizes[path] = status.st_size
+    return sizes
+
+
+def _is_writable(folder: str) -> bool:
+    folder = os.path.abspath(folder)
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+
+
+def _count(entries: dict[str, int]) -> str:
+    noun = "entry" if len(entries) == 1 else "entries"
+    return f"{len(entries):,} {noun}, {_size(sum(entries.values()))}"
+
+
+def _size(size: int) -> str:
+    return f"{size:,} bytes" if size < 1 << 20 else f"{size / (1 << 20):,.1f} MiB"

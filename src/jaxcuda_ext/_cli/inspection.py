@@ -1,0 +1,116 @@
+"""Lists the kernels of a file and what each one uses. Needs no GPU."""
+
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxcuda_ext._compile import CompiledKernel, Kind, ParamSpec
+from jaxcuda_ext._compile.cubin import _attributes
+from jaxcuda_ext._compile.declarations import find_declarations
+from jaxcuda_ext._compile.elf import Elf
+from jaxcuda_ext._compile.layouts import builtin_layout
+from jaxcuda_ext._compile.names import unqualified
+from jaxcuda_ext._compile.text import decode_text
+from jaxcuda_ext._errors import CompileError
+from jaxcuda_ext._module import Module
+
+_COMPILED_SUFFIXES = (".ptx", ".cubin", ".fatbin")
+_STACK_BYTES = 0x12  # an attribute in .nv.info: the kernel's frame and those of its callees
+_REPORT_LINE = re.compile(r"ptxas info|(ptxas)?[\s.]*\d+ bytes stack frame")
+
+
+def report(
+    file: str,
+    *,
+    arch: str | None,
+    kernels: Sequence[str],
+    defines: Mapping[str, str | None],
+    include_dirs: Sequence[str],
+    options: Sequence[str],
+) -> Iterator[str]:
+    is_source = Path(file).suffix.lower() not in _COMPILED_SUFFIXES
+    settings: dict[str, Any] = {}
+    if is_source:
+        # Only the assembler's report tells spills from other uses of the stack.
+        options = [*options, "-Xptxas=-v"]
+        settings = {"defines": defines, "include_dirs": include_dirs, "options": options}
+    elif defines or include_dirs or options:
+        raise CompileError(f"{file} is already compiled, so -D, -I and --option have no effect.")
+    module = Module.from_file(file, arch=arch, **settings)
+    code = module._code
+    found = [code.unit.kernel(name, code.arch) for name in kernels or module.kernel_names]
+
+    count = f"{len(found)} kernel{'s' * (len(found) != 1)}"
+    yield f"{file}: {count} for {found[0].arch if found else code.arch}"
+    for kernel in found:
+        yield from ("", kernel.name)
+        yield from (f"  {label:<15}{text}".rstrip() for label, text in _facts(kernel))
+    if is_source and not kernels and (templates := _unlisted_templates(file, found)):
+        yield f"\nTemplates, to name with --kernel 'NAME<ARGUMENTS>': {', '.join(templates)}"
+    messages = [line for line in module.log.splitlines() if not _REPORT_LINE.match(line)]
+    if any(messages):
+        yield "\n" + "\n".join(messages).strip()
+
+
+def _facts(kernel: CompiledKernel) -> Iterator[tuple[str, str]]:
+    entry = kernel.entry
+    if entry.symbol != kernel.name:
+        yield "symbol", entry.symbol
+    lines = [line for param in entry.params for line in _param_lines(builtin_layout(param), "")]
+    for index, line in enumerate(lines or ["none"]):
+        yield "parameters" * (index == 0), line
+    yield "registers", "unknown" if entry.registers is None else str(entry.registers)
+    yield from _local_memory(kernel)
+    static = "unknown" if entry.static_shared_bytes is None else f"{entry.static_shared_bytes:,}"
+    yield "shared memory", f"{static} bytes" + ", and dynamic" * bool(entry.uses_dynamic_shared)
+    if entry.max_threads:
+        yield "max threads", str(entry.max_threads)
+    for label, extent in (("block", entry.required_block), ("cluster", entry.required_cluster)):
+        if extent:
+            yield label, " x ".join(map(str, extent))
+
+
+def _param_lines(param: ParamSpec, prefix: str) -> Iterator[str]:
+    size = f" (size {param.size})" if param.kind is Kind.AGGREGATE else ""
+    yield f"{prefix}{param.type} {param.name or ''}".rstrip() + size
+    if not param.type.endswith("]"):  # an array's type says all
+        indent = " " * (len(prefix) - len(prefix.lstrip()) + 2)
+        for offset, member in param.fields or ():
+            yield from _param_lines(member, f"{indent}+{offset} ")
+
+
+def _local_memory(kernel: CompiledKernel) -> Iterator[tuple[str, str]]:
+    stack = _stack_bytes(kernel)
+    spills = re.search(
+        rf"Function properties for {re.escape(kernel.entry.symbol)}\n"
+        r".* (\d+) bytes spill stores, (\d+) bytes spill loads",
+        kernel.log,
+    )
+    if spills and spills.groups() != ("0", "0"):
+        yield "spills", f"{int(spills[1]):,} bytes stored, {int(spills[2]):,} bytes loaded"
+    elif spills or stack == 0:
+        yield "spills", "none"
+    else:
+        yield "spills", "unknown: any are part of the stack, and only the source tells"
+    if stack:
+        yield "stack", f"{stack:,} bytes a thread"
+
+
+def _stack_bytes(kernel: CompiledKernel) -> int | None:
+    if not kernel.cubin:
+        return None
+    elf = Elf(kernel.cubin)
+    records = (r for r in _attributes(elf, ".nv.info")[_STACK_BYTES] if len(r) == 8)
+    sizes = dict(struct.unpack("<Ii", record) for record in records)
+    indices = (i for i, symbol in enumerate(elf.symbols) if symbol.name == kernel.entry.symbol)
+    size = sizes.get(next(indices, None), -1)
+    return size if size >= 0 else None  # recursion leaves it open
+
+
+def _unlisted_templates(file: str, found: Sequence[CompiledKernel]) -> list[str]:
+    listed = {unqualified(kernel.name) for kernel in found if "<" in kernel.name}
+    declarations = find_declarations(decode_text(Path(file).read_bytes(), file))
+    names = (d.name for d in declarations if d.is_template and unqualified(d.name) not in listed)
+    return list(dict.fromkeys(names))
