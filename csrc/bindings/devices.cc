@@ -25,11 +25,11 @@ void bind_devices(nb::module_& module) {
       nb::arg("ordinal"), nb::call_guard<Blocking>(), "Free and total bytes.");
 
   module.def(
-      "max_threads_per_multiprocessor",
-      [](int ordinal) {
-        return device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+      "device_attribute",
+      [](int ordinal, int attribute) {
+        return device_attribute(ordinal, static_cast<CUdevice_attribute>(attribute));
       },
-      nb::arg("ordinal"));
+      nb::arg("ordinal"), nb::arg("attribute"), "Takes the number of a CUdevice_attribute.");
 
   module.def(
       "max_shared_bytes",

@@ -20,6 +20,7 @@ struct LaunchState {
   static inline ffi::TypeId id = {};
 
   std::string name;
+  std::vector<uint32_t> in_place;  // pairs of an operand and the result that updates it
   CallSite site;
 };
 
@@ -73,11 +74,12 @@ std::optional<Batch> read_batch(AttributeReader& reader) {
 ffi::ErrorOr<std::unique_ptr<LaunchState>> instantiate(ffi::Dictionary attributes) {
   try {
     AttributeReader reader(attributes);
-    std::unique_ptr<LaunchState> state(
-        new LaunchState{reader.bytes("name"),
-                        CallSite({reader.bytes("cubin"), reader.bytes("ptx")},
-                                 reader.bytes("symbol"), reader.words("variables"),
-                                 read_plan(reader), read_batch(reader), read_constants(reader))});
+    std::unique_ptr<LaunchState> state(new LaunchState{
+        reader.bytes("name"),
+        reader.has("in_place") ? reader.numbers("in_place") : std::vector<uint32_t>{},
+        CallSite({reader.bytes("cubin"), reader.bytes("ptx")}, reader.bytes("symbol"),
+                 reader.words("variables"), read_plan(reader), read_batch(reader),
+                 read_constants(reader))});
     reader.refuse_unread();
     state->site.preload();
     return state;
@@ -94,6 +96,26 @@ void* address_of(const ffi::AnyBuffer& buffer) {
     throw LaunchError("XLA passed an array that is not 16-byte aligned. Pass a copy of it.");
   }
   return address;
+}
+
+// Gives a result its operand's values, where XLA has not made them one buffer.
+void seed_results(std::span<const uint32_t> in_place, CUstream stream, ffi::RemainingArgs operands,
+                  ffi::RemainingRets results) {
+  for (; in_place.size() >= 2; in_place = in_place.subspan(2)) {
+    auto from = operands.get<ffi::AnyBuffer>(in_place[0]);
+    auto to = results.get<ffi::AnyBuffer>(in_place[1]);
+    if (!from.has_value() || !to.has_value() || from->size_bytes() != (*to)->size_bytes()) {
+      throw LaunchError("an operand does not match the result that updates it");
+    }
+    if (from->untyped_data() == (*to)->untyped_data() || from->size_bytes() == 0) continue;
+    CUcontext context = nullptr;
+    check(driver().StreamGetCtx(stream, &context), "finding the stream's context");
+    ScopedContext scope(context);
+    check(driver().MemcpyAsync(reinterpret_cast<CUdeviceptr>((*to)->untyped_data()),
+                               reinterpret_cast<CUdeviceptr>(from->untyped_data()),
+                               from->size_bytes(), stream),
+          "copying an array that the kernel updates");
+  }
 }
 
 ffi::Error execute(LaunchState* state, int32_t device, CUstream stream, ffi::RemainingArgs operands,
@@ -114,6 +136,7 @@ ffi::Error execute(LaunchState* state, int32_t device, CUstream stream, ffi::Rem
       buffers.push_back(address_of(**result));
       if (const auto axes = (*result)->dimensions(); axes.size() > 0) outer_size = axes[0];
     }
+    seed_results(state->in_place, stream, operands, results);
     state->site.run(device, stream, buffers, outer_size);
     return ffi::Error::Success();
   } catch (const std::exception& error) {

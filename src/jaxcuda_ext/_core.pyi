@@ -21,7 +21,9 @@ def compute_capability(ordinal: int) -> tuple[int, int]: ...
 def memory_info(ordinal: int) -> tuple[int, int]:
     """Free and total bytes."""
 
-def max_threads_per_multiprocessor(ordinal: int) -> int: ...
+def device_attribute(ordinal: int, attribute: int) -> int:
+    """Takes the number of a CUdevice_attribute."""
+
 def max_shared_bytes(ordinal: int) -> int:
     """The most shared memory that one block can opt in to."""
 
@@ -42,6 +44,9 @@ def preload(cubin: bytes, ptx: str, symbol: str, ordinal: int) -> tuple[int, int
     """
     Loads a kernel ahead of its calls. Returns its registers and static shared bytes.
     """
+
+def resident_blocks(arg0: bytes, arg1: str, arg2: str, arg3: int, arg4: int, arg5: int, /) -> int:
+    """How many such blocks the GPU runs at once."""
 
 def module_load_count() -> int:
     """How many modules this process has loaded."""
@@ -222,7 +227,9 @@ class Launcher:
         grid: Sequence[int],
         block: Sequence[int],
         shared_memory: int,
-        may_repeat: bool,
+        cluster: Sequence[int],
+        cooperative: bool,
+        pdl: bool,
         stream: Stream,
     ) -> None: ...
     def attributes(self) -> list[int]: ...

@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 
 import jaxcuda_ext as jx
 from jaxcuda_ext import _core
+from jaxcuda_ext._jax.lowering import attributes
+from jaxcuda_ext._registration import LAUNCH_TARGET
 
 from support import kernels
 from support.process import run_python
@@ -150,3 +152,9 @@ def test_a_second_process_runs_the_right_kernel_from_jaxs_cache(tmp_path):
     assert run_python(script, 2, 1, env=env).stdout.split() == ["2", "1"]
     assert stored
     assert sorted(tmp_path.glob("jit_k*")) == stored
+
+
+def test_a_result_starts_from_its_operand_when_xla_drops_the_alias():
+    x = jnp.arange(8.0)
+    stored = attributes(kernels.plan_of(kernels.increment, x)) | {"in_place": np.array([0, 0])}
+    assert_array_equal(jax.ffi.ffi_call(LAUNCH_TARGET, jax.typeof(x))(x, **stored), np.arange(1, 9))

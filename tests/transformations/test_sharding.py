@@ -109,6 +109,7 @@ def test_vmap_over_a_sharded_axis_stays_on_its_shards(kind, batching):
     calls = [line for line in text.splitlines() if "jaxcuda_ext_launch" in line]
     assert len(calls) == 2
     assert all("= f32[2,8]" in call for call in calls)
+    assert "in_place" in calls[1] or "output_to_operand_aliasing" in calls[1]
     assert not any(name in text for name in ("all-gather", "all-reduce", "collective-permute"))
 
 

@@ -70,6 +70,8 @@ def _call_batch(
         if devices > 1 and not levels[0]:
             # The partitioner splits the first axis of every operand, so give it one to split.
             operand = jnp.broadcast_to(operand, (devices, *operand.shape))
+        if devices > 1 and operand.ndim == 1:
+            operand = operand[:, None]  # It takes an operand with no other axis as unsplit.
         laid_out.append(operand)
         layouts.append(levels)
 

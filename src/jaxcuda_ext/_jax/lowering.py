@@ -28,7 +28,11 @@ def lower_for_cuda(
         operand_output_aliases=aliases,
         extra_attributes=_partitioning(ctx, plan) if split else None,
     )
-    return _whole_arrays(call(ctx, *_whole_arrays(operands), **attributes(plan)).results)
+    stored = attributes(plan)
+    if split and aliases:
+        # XLA's partitioner drops the aliases, which would lose the values of InOut and fill.
+        stored["in_place"] = _numbers(n for pair in aliases.items() for n in pair)
+    return _whole_arrays(call(ctx, *_whole_arrays(operands), **stored).results)
 
 
 def _partitioning(ctx: mlir.LoweringRuleContext, plan: LaunchPlan) -> dict[str, Any]:

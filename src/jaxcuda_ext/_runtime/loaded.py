@@ -37,6 +37,7 @@ from jaxcuda_ext._runtime.streams import StreamLike, stream_for
 
 _CACHED_PLANS = 256
 _WARP_THREADS = 32
+_MAX_THREADS_PER_MULTIPROCESSOR = 39  # a CUdevice_attribute
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,8 @@ class LoadedKernel:
         threads = math.prod(geometry.block)
         blocks = self._native.blocks_per_multiprocessor(threads, geometry.shared_memory or 0)
         resident = blocks * cdiv(threads, _WARP_THREADS) * _WARP_THREADS
-        return Occupancy(blocks, resident / _core.max_threads_per_multiprocessor(self._ordinal))
+        most = _core.device_attribute(self._ordinal, _MAX_THREADS_PER_MULTIPROCESSOR)
+        return Occupancy(blocks, resident / most)
 
     def launch(
         self,
