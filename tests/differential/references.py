@@ -109,7 +109,7 @@ def _insert(bits, signed, a, b, start, length):
 _INTEGER_OPERATIONS = {
     "add": lambda n, _, a, b: a + b,
     "addc": lambda n, _, a, b, carry: a + b + carry,
-    "subc.cc": lambda n, _, a, b, borrow: a - b - borrow,
+    "subc.cc": lambda n, _, a, b, no_borrow: a - b - (1 - no_borrow),
     "mul.hi": lambda n, _, a, b: a * b >> n,
     "mad.lo": lambda n, _, a, b, c: a * b + c,
     "madc.hi": lambda n, _, a, b, c, carry: (a * b >> n) + c + carry,

@@ -57,7 +57,8 @@ def _labels_by_brace(code: str, body: Span) -> dict[int, list[str]]:
 
 class _BodyReader:
     def __init__(self, module: PtxModule, function: Function, span: Span, line: int) -> None:
-        self._files = module.files
+        # NVRTC puts the working directory before the name that it is given for a string.
+        self._files = {n: re.sub(r".*/(?=<\w+>$)", "", path) for n, path in module.files.items()}
         self._end = span.end
         self._scanner = Scanner(module.text, module.code, span.start, line)
         self._scopes = Scopes()

@@ -33,8 +33,9 @@ def _add(a: Array, b: Array, carry: Array | bool = False) -> tuple[Array, Array]
     return total, np.where(carry, total <= a, total < a)
 
 
-def _subtract(a: Array, b: Array, borrow: Array | bool = False) -> tuple[Array, Array]:
-    return a - b - borrow, np.where(borrow, a <= b, a < b)
+def _subtract(a: Array, b: Array, carry: Array | bool = True) -> tuple[Array, Array]:
+    # The flag means "no borrow". NVIDIA's 128-bit division shows that, by following subc with addc.
+    return _add(a, ~b, carry)
 
 
 def _multiply_add(product: Function, a: Array, b: Array, *rest: Array) -> tuple[Array, Array]:
