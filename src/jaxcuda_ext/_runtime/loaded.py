@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import functools
-import itertools
 import math
 import struct
 from dataclasses import dataclass
@@ -169,18 +168,8 @@ class LoadedKernel:
         self, args: tuple[Any, ...], geometry: Geometry, on: _core.Stream
     ) -> None:
         buffers: list[tuple[Any, views.View | None]] = []
-
-        def describe_one(index: int, arg: Any) -> Argument:
-            if isinstance(arg, tuple):
-                return Struct(tuple(describe_one(index, member) for member in arg))
-            if view := self._view(index, arg, on):
-                buffers.append((arg, view))
-                return Array("buffer", view.shape, view.dtype)
-            (described,), arrays = describe([arg])
-            buffers.extend((array, None) for array in arrays)
-            return described
-
-        plan = self._plan_for(tuple(itertools.starmap(describe_one, enumerate(args))), geometry)
+        arguments = [self._describe(index, arg, on, buffers) for index, arg in enumerate(args)]
+        plan = self._plan_for(tuple(arguments), geometry)
         params = bytearray(plan.params)
         for buffer in plan.buffers:
             view = None if buffer.array is None else buffers[buffer.array][1]
@@ -215,6 +204,19 @@ class LoadedKernel:
                 end = views.finish(on, used)
                 for memory in pinned.values():
                     _core.set_fence(memory, end)
+
+    def _describe(
+        self, index: int, arg: Any, on: _core.Stream, buffers: list[tuple[Any, views.View | None]]
+    ) -> Argument:
+        """Describes an argument for the planner, and adds the arrays in it to `buffers`."""
+        if isinstance(arg, tuple):
+            return Struct(tuple(self._describe(index, member, on, buffers) for member in arg))
+        if view := self._view(index, arg, on):
+            buffers.append((arg, view))
+            return Array("buffer", view.shape, view.dtype)
+        (described,), arrays = describe([arg])
+        buffers.extend((array, None) for array in arrays)
+        return described
 
     def _view(self, index: int, arg: Any, on: _core.Stream) -> views.View | None:
         if isinstance(arg, Out | InOut | Scratch | TensorMap):
