@@ -54,12 +54,13 @@ def advice(header: str) -> str:
     )
 
 
-def stand_in(absent: Sequence[str], folder: str, failed: str, log: str) -> None:
+def stand_in(absent: Sequence[str], program: Program, folder: str, failed: str, log: str) -> None:
     """Writes a stand-in for the last of `absent`, or raises if nothing can stand in for it."""
     header = absent[-1]
     library = _library(header)
     # A header in quotes is the project's own, and as likely to be for device code as not.
-    is_foreign = f"<{header}>" in log and not _CUDA_HEADER.match(header)
+    spelling = re.compile(rf"include\s*<{re.escape(header)}>")
+    is_foreign = not _CUDA_HEADER.match(header) and any(map(spelling.search, program.texts()))
     escapes = os.path.isabs(header) or ".." in header.split("/")
     if not (library or is_foreign) or escapes or header in absent[:-1]:
         raise MissingHeaderError(f"{failed}: {header} was not found. {advice(header)}", log)

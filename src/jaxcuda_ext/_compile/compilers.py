@@ -1,6 +1,5 @@
 """Chooses the compiler and the exact target for one module's source."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +7,21 @@ from functools import cached_property
 
 from jaxcuda_ext._compile import nvcc, nvrtc
 from jaxcuda_ext._compile.arch import parse_arch
-from jaxcuda_ext._compile.includes import user_headers
-from jaxcuda_ext._compile.program import Output, Program, RejectedError, name_complaint
-from jaxcuda_ext._compile.text import decode_header
+from jaxcuda_ext._compile.program import (
+    MissingHeaderError,
+    Output,
+    Program,
+    RejectedError,
+    errors_in,
+    name_complaint,
+)
 from jaxcuda_ext._compile.toolkit import MissingLibraryError
 from jaxcuda_ext._errors import CompileError
 
 _COMPILE = {"nvrtc": nvrtc.compile_program, "nvcc": nvcc.compile_program}
 _COMPILERS = ("auto", *_COMPILE)
 _FIRST_WITH_SPECIFIC_TARGET = 9
+_HOPPER = "sm_90a"
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _SPECIFIC_FEATURE = re.compile(
     r"__CUDA_ARCH_(?:FEAT_SM|(?:FAMILY_)?SPECIFIC__|HAS_FEATURE__)"
@@ -56,16 +61,47 @@ class Router:
         self, program: Program, arch: str, expressions: Sequence[str]
     ) -> tuple[Output, Route]:
         """Always tries routes in one order, so the result does not depend on earlier calls."""
+        try:
+            return self._compile_for(program, arch, expressions)
+        except RejectedError as error:
+            if _NEEDS_OTHER_TARGET.search(error.log):
+                advice = (
+                    f"It is written for another GPU: pass that one's arch=, such as {_HOPPER!r}"
+                )
+            elif self._is_for_hopper(error, program, arch, expressions):
+                advice = f"It does compile for a newer GPU: pass arch={_HOPPER!r}"
+            else:
+                raise
+            if self._specialize:
+                advice += (
+                    ". With no arch, code is compiled for the GPU in use, or with none for sm_80"
+                )
+            raise type(error)(f"{error.args[0].rstrip(':.')}. {advice}.", error.log) from None
+
+    def _is_for_hopper(
+        self, error: RejectedError, program: Program, arch: str, expressions: Sequence[str]
+    ) -> bool:
+        is_older = parse_arch(arch).major < _FIRST_WITH_SPECIFIC_TARGET
+        if not (self._specialize and is_older) or name_complaint(error):
+            return False
+        try:
+            self._compile_for(program, _HOPPER, expressions)
+        except CompileError:
+            return False
+        return True
+
+    def _compile_for(
+        self, program: Program, arch: str, expressions: Sequence[str]
+    ) -> tuple[Output, Route]:
         errors: list[CompileError] = []
         for compiler in self._compilers:
             try:
                 return self._compile_with(compiler, program, arch, expressions)
             except CompileError as error:
-                # Then the source was understood, and another compiler would say the same.
-                if name_complaint(error) or _NEEDS_OTHER_TARGET.search(error.log):
-                    raise self._with_arch_advice(error, arch) from None
+                if _is_final(error, expressions):
+                    raise
                 errors.append(error)
-        raise self._with_arch_advice(_most_helpful(errors), arch)
+        raise _most_helpful(errors)
 
     def _compile_with(
         self, compiler: str, program: Program, arch: str, expressions: Sequence[str]
@@ -84,35 +120,29 @@ class Router:
 
     @cached_property
     def _mentions_specific_feature(self) -> bool:
-        program = self._program
-        headers = user_headers(program.text, os.path.dirname(program.filename), program.options)
-        texts = [program.text, *program.options.macros, *map(decode_header, headers.values())]
+        texts = [*self._program.texts(), *self._program.options.macros]
         return any(
             _SPECIFIC_FEATURE.search(text) and _SPECIFIC_FEATURE.search(_COMMENT.sub(r"\1 ", text))
             for text in texts
         )
 
-    def _with_arch_advice(self, error: CompileError, arch: str) -> CompileError:
-        if not isinstance(error, RejectedError) or name_complaint(error):
-            return error
-        is_old = self._specialize and parse_arch(arch).major < _FIRST_WITH_SPECIFIC_TARGET
-        if _NEEDS_OTHER_TARGET.search(error.log):
-            advice = "It uses features of another architecture"
-        elif is_old:
-            advice = "If it is written for a newer GPU"
-        else:
-            return error
-        if self._specialize:
-            advice += f" ({arch} is this GPU's, or the default with no GPU)"
-        message = f"{error.args[0].rstrip(':.')}. {advice}: pass arch=, such as arch='sm_90a'."
-        return type(error)(message, error.log)
+
+def _is_final(error: CompileError, expressions: Sequence[str]) -> bool:
+    """Whether the source was understood, so that another compiler would say the same."""
+    if complaint := name_complaint(error):
+        # A template's argument, such as uint, may come from a header that only nvcc has.
+        return not ("undefined" in complaint and "<" in expressions[0])
+    return bool(_NEEDS_OTHER_TARGET.search(error.log))
 
 
 def _most_helpful(errors: list[CompileError]) -> CompileError:
-    """nvcc's error if it read the source, since NVRTC's may only be about host code."""
     first, last = errors[0], errors[-1]
-    if len(errors) == 1 or isinstance(last, RejectedError):
+    if len(errors) == 1 or isinstance(last, MissingHeaderError):
         return last
+    if isinstance(last, RejectedError):
+        # Each compiler rejects some of what is written for the other. Real faults are in both logs.
+        ours, theirs = ({(e.file, e.line) for e in errors_in(each.log)} for each in (first, last))
+        return first if ours and ours <= theirs else last
     if isinstance(first, MissingLibraryError) and not isinstance(last, MissingLibraryError):
         return last
     message = (

@@ -12,7 +12,7 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from jaxcuda_ext._compile.options import Options
 from jaxcuda_ext._compile.text import decode_header
@@ -60,6 +60,11 @@ def user_headers(source: str, source_dir: str, options: Options) -> dict[str, by
     return scan.contents
 
 
+def user_texts(source: str, source_dir: str, options: Options) -> list[str]:
+    """`source`, and the text of its `user_headers`."""
+    return [source, *map(decode_header, user_headers(source, source_dir, options).values())]
+
+
 def _with_command_line(source: str, options: Options) -> str:
     lines = [f"#define {macro.replace('=', ' ', 1)}" for macro in options.macros]
     lines += [f'#include "{name}"' for name in options.pre_includes]
@@ -72,6 +77,13 @@ def is_current(manifest: Manifest) -> bool:
         return all(_digest(_read(path)) == digest for path, digest in manifest.items())
     except _UnpredictableError:
         return False
+
+
+def snapshot(paths: Iterable[str]) -> Manifest | None:
+    try:
+        return {path: _digest(_read(path)) for path in paths}
+    except _UnpredictableError:
+        return None
 
 
 def _read(path: str) -> bytes | None:

@@ -1,8 +1,10 @@
 """Compiles whole CUDA programs with nvcc, through the disk cache.
 
-The cache is keyed by the preprocessed text, which is all that the later steps read.
+A result is keyed by the preprocessed text, which is all that the later steps read. Preprocessing
+is slow too, so a second entry leads from the source to that key while no header has changed.
 """
 
+import json
 import os
 import re
 import tempfile
@@ -11,6 +13,7 @@ from pathlib import Path
 
 from jaxcuda_ext._compile import absent_headers, cache, nvcc_steps
 from jaxcuda_ext._compile.host_code import HostCode
+from jaxcuda_ext._compile.includes import Manifest, is_current, scan_includes, snapshot
 from jaxcuda_ext._compile.nvcc_steps import Steps
 from jaxcuda_ext._compile.program import (
     NAME_EXPRESSIONS_FILE,
@@ -31,6 +34,9 @@ _NOT_FOUND = re.compile(r"fatal error: (?:'(.+)' file not found|(.+): No such fi
 _RELATIVE_MARKER = re.compile(r'^(# \d+ ")(?=[^/<])(?!__nv_name_map")', re.MULTILINE)
 _NAME_VARIABLE = re.compile(r"^.*\b__jx_name_(\d+)\b(?: = (?:generic\()?([\w$]+))?.*;$", re.M)
 _PROBE_VARIABLE = re.compile(r"^.*\.global .*__jx_probe.*;$", re.MULTILINE)
+_ENTERED_FILE = re.compile(r'^# \d+ "(/[^"\\]*)" 1\b', re.MULTILINE)
+_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
+_FILE_NAME = re.compile(r'^(\t\.file\s+\d+ ")(.*)(?=")', re.MULTILINE)
 _NVRTC_ONLY = {"-default-device", "--device-as-default-execution-space", "--no-cache", "-no-cache"}
 _LINE_FLAGS = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 
@@ -44,14 +50,26 @@ def compile_program(
         flags.append("-lineinfo")
     steps = nvcc_steps.plan_steps(nvcc_steps.find_nvcc(), arch, (*flags, WARN_ON_SPILLS))
     failed = f"nvcc {steps.version} could not compile {program.filename} for {arch}"
+    tools = (steps.build, steps.translate, steps.assemble, failed, names_only)
+    cacheable = bool(steps.build and program.options.cacheable and cache.max_bytes())
+    beside = os.path.dirname(program.filename) or os.getcwd()
+    search = [os.environ.get(name) for name in _SEARCH_VARIABLES]
+    shortcut = cache.make_key(
+        tools, steps.preprocess, search, beside, program.text, program.options.flags, expressions
+    )
+    if cacheable and (entry := cache.load(shortcut)):
+        manifest, key, absent = json.loads(entry[0])
+        if is_current(manifest) and (parts := cache.load(key)):
+            return _finish(parts, absent, program)
+
+    manifest = _scan(steps, program, beside) if cacheable else None
     with tempfile.TemporaryDirectory(prefix="jaxcuda_ext-") as folder:
         text, absent, log = _preprocess(steps, program, expressions, folder, failed)
+        # The scan cannot follow every computed include in the system's headers.
+        unseen = snapshot(set(_ENTERED_FILE.findall(text)) - set(manifest or ()))
         if absent:
             absent_headers.check_conditionals(absent, program, HostCode(text).files, failed)
-        key = cache.make_key(
-            steps.build, steps.translate, steps.assemble, failed, text, absent, log, names_only
-        )
-        cacheable = steps.build and program.options.cacheable
+        key = cache.make_key(tools, text, absent, log)
         if not (cacheable and (parts := cache.load(key))):
             cache.logger.debug("compiling %s for %s with nvcc", program.filename, arch)
             try:
@@ -59,13 +77,30 @@ def compile_program(
                 logs = [absent_headers.note(absent), log, messages]
                 parts = pack(_assemble(steps, ptx, logs, expressions, names_only, folder, failed))
             except RejectedError as error:
+                # With no line to blame, it may only have been short of disk or memory.
+                if not (errors_in(error.log) or re.search(r", line \d+; error", error.log)):
+                    raise
                 parts = pack(error)
-            # A step that fails without a diagnostic may only have been short of disk or memory.
-            if cacheable and (len(parts) > 1 or b"error" in parts[0]):
+            if cacheable:
                 cache.store(key, parts)
+    if manifest is not None and unseen is not None and is_current(manifest):
+        cache.store(shortcut, [json.dumps([manifest | unseen, key, absent]).encode()])
+    return _finish(parts, absent, program)
+
+
+def _finish(parts: list[bytes], absent: list[str], program: Program) -> Output:
     output = unpack(parts)
     absent_headers.warn_of_unknown(absent, program.filename)
     return output
+
+
+def _scan(steps: Steps, program: Program, beside: str) -> Manifest | None:
+    folders = steps.search_path()
+    has_hidden_flags = any(flag.startswith("-Xcompiler") for flag in program.options.other_flags)
+    if has_hidden_flags or not folders or not all(map(os.path.isabs, folders)):
+        return None
+    text = f'#include "cuda_runtime.h"\n{program.text}'
+    return scan_includes(text, beside, program.options, folders, {})
 
 
 def _preprocess(
@@ -95,7 +130,7 @@ def _preprocess(
             if found is None:
                 raise RejectedError(f"{failed}:", result[2])
             absent.append(found[1] or found[2])
-            absent_headers.stand_in(absent, stand_ins, failed, result[2])
+            absent_headers.stand_in(absent, program, stand_ins, failed, result[2])
     quoted = line_directive(os.path.join(beside, ""))[len('#line 1 "') : -len('"\n')]
     text = _RELATIVE_MARKER.sub(lambda marker: marker[1] + quoted, result[1])
     for temporary in (readable.mirror, folder):  # their random names would defeat the cache
@@ -113,7 +148,10 @@ def _translate(
         Path(folder, nvcc_steps.PREPROCESSED).write_bytes(text.encode(errors="surrogateescape"))
         succeeded, _, log = steps.run(steps.translate, folder)
         if succeeded:
-            return Path(folder, nvcc_steps.PTX).read_text("utf-8", "replace"), log
+            ptx = Path(folder, nvcc_steps.PTX).read_text("utf-8", "replace")
+            ptx = ptx.replace(f'"{os.path.realpath(folder)}/', '"')
+            # A quote in a path is written as it is, which is not PTX.
+            return _FILE_NAME.sub(lambda m: m[1] + m[2].replace('"', "'"), ptx), log
         error = RejectedError(f"{failed}:", log)
         if host_code is None or name_complaint(error):
             raise error

@@ -40,6 +40,14 @@ class Steps:
         """Whether `command` succeeded, its output and its messages."""
         return _run(command, folder, dict(self.settings), text)
 
+    def search_path(self) -> list[str]:
+        """CUDA's and the system's folders of headers, including those that do not exist yet."""
+        command = [word for word in self.preprocess if word not in ("-include", "cuda_runtime.h")]
+        listing = self.run([*command, "-v", "-"], "/")[2]
+        missing = re.findall(r'^ignoring nonexistent directory "(.*)"', listing, re.MULTILINE)
+        found = listing.partition("search starts here:")[2].partition("End of search list")[0]
+        return [*re.findall(r"^ (.+)", found, re.MULTILINE), *missing]
+
 
 @functools.cache
 def find_nvcc() -> str:
@@ -87,7 +95,7 @@ def plan_steps(nvcc: str, arch: str, flags: tuple[str, ...]) -> Steps:
                 log,
             )
         raise CompileError(f"nvcc does not accept these options for {arch}:", log)
-    settings = dict(match.groups() for line in lines if (match := _SETTING.fullmatch(line)))
+    settings = {match[1]: match[2] for line in lines if (match := _SETTING.fullmatch(line))}
     commands = [
         [word.removeprefix("./") for word in shlex.split(line)]
         for line in lines
@@ -113,7 +121,7 @@ def plan_steps(nvcc: str, arch: str, flags: tuple[str, ...]) -> Steps:
         tuple(assemble),
         tuple((name, settings[name]) for name in kept if name in settings),
         ".".join(_RELEASE.findall(" ".join(preprocess))),
-        toolkit.identify([translate[0], assemble[0]]),
+        toolkit.identify([preprocess[0], translate[0], assemble[0]]),
     )
 
 

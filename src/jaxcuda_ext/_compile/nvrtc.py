@@ -154,7 +154,7 @@ def _failure(filename: str, arch: str, status: str, log: str) -> CompileError:
     if "--gpu-architecture" in log:
         (numbers,) = _checked(library.api.nvrtcGetSupportedArchs())
         return CompileError(f"{message}. It supports {', '.join(f'sm_{n}' for n in numbers)}.", log)
-    if status != "NVRTC_ERROR_COMPILATION":
+    if status not in ("NVRTC_ERROR_COMPILATION", "NVRTC_ERROR_INVALID_OPTION"):
         return CompileError(f"{message} ({status}):", log)
     if missing := _MISSING_HEADER.search(log):
         advice = absent_headers.advice(missing[1])

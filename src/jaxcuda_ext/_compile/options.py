@@ -114,7 +114,10 @@ def _absolute(path: str) -> str:
 
 def _split_flags(options: list[object]) -> Iterator[tuple[str, str]]:
     """Yields ("-I", folder), ("-D", macro) and the like, and ("", option) for all others."""
-    words = [word for option in options for word in _words(option)]
+    words: list[str] = []
+    for given in options:
+        is_value = isinstance(given, str) and words and words[-1] in _TAKES_A_FLAG
+        words += [str(given)] if is_value else _words(given)
     while words:
         option = words.pop(0)
         if _ARCH_FLAG.match(option):

@@ -1,9 +1,11 @@
 """What goes into a compiler and what comes out, whichever compiler it is."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 
+from jaxcuda_ext._compile.includes import user_texts
 from jaxcuda_ext._compile.options import Options
 from jaxcuda_ext._errors import CompileError
 
@@ -20,6 +22,10 @@ class Program:
     text: str
     filename: str
     options: Options
+
+    def texts(self) -> list[str]:
+        """Its text, and that of the user's own headers."""
+        return user_texts(self.text, os.path.dirname(self.filename), self.options)
 
 
 @dataclass(frozen=True)

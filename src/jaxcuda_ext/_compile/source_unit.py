@@ -139,7 +139,7 @@ class SourceUnit:
 
     @cached_property
     def _declarations(self) -> list[Declaration]:
-        return find_declarations(self._program.text)
+        return [found for text in self._program.texts() for found in find_declarations(text)]
 
     def _instances_for(self, arch: str) -> dict[str, tuple[str, _Build]]:
         return {key[1]: value for key, value in self._instances.copy().items() if key[0] == arch}
