@@ -12,6 +12,12 @@ from jaxcuda_ext._errors import (
     SignatureError,
 )
 from jaxcuda_ext._kernel import Kernel, Param
+from jaxcuda_ext._measure.autotune import autotune
+from jaxcuda_ext._measure.benchmark import benchmark
+from jaxcuda_ext._measure.comparison import compare
+from jaxcuda_ext._measure.results import Timing
+from jaxcuda_ext._measure.timed import timed
+from jaxcuda_ext._measure.timer import Timer
 from jaxcuda_ext._module import Module
 from jaxcuda_ext._plan import InOut, Out, Scratch, TensorMap, cdiv
 from jaxcuda_ext._registration import export_checks
@@ -46,7 +52,12 @@ __all__ = [
     "SignatureError",
     "Stream",
     "TensorMap",
+    "Timer",
+    "Timing",
+    "autotune",
+    "benchmark",
     "cdiv",
+    "compare",
     "device_pool",
     "export_checks",
     "is_available",
@@ -54,6 +65,7 @@ __all__ = [
     "pinned_empty",
     "pinned_pool",
     "prefetch",
+    "timed",
     "to_device",
     "to_host",
 ]

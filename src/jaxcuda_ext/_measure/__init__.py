@@ -1,0 +1,1 @@
+"""Timing and tuning of JAX functions."""
