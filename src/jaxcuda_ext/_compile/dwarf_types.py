@@ -4,6 +4,7 @@ The compiler lowers C++ to C before it writes them. So a base class is a member 
 name, a struct's name lacks its namespace, and an enum lacks its underlying type.
 """
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,8 @@ TENSOR_MAP = "CUtensorMap_st"
 _ALIASES = ("typedef", "const_type", "volatile_type", "restrict_type")
 _POINTERS = ("pointer_type", "reference_type", "rvalue_reference_type")
 _RECORDS = ("structure_type", "class_type", "union_type")
-_BASE_PREFIX, _VIRTUAL_PREFIXES = "__b_", ("__vptr", "__v_")
+# These prefixes go before a mangled class name.
+_BASE, _VIRTUAL = re.compile(r"__b_[NSZ\d]"), re.compile(r"__vptr|__v_[NSZ\d]")
 # The first member of libcu++'s, libstdc++'s and Thrust's, which a user's own `complex` lacks.
 _COMPLEX_MEMBERS = ("__re_", "__repr_", "_M_value", "data")
 _MAX_DEPTH = 100
@@ -100,17 +102,20 @@ class _Describer:
             if member.tag not in ("member", "inheritance"):
                 continue
             name = member.name or ""
-            if member.offset is None or name.startswith(_VIRTUAL_PREFIXES):
+            if member.offset is None or _VIRTUAL.match(name):
                 return None
             spec = self.describe(member.type, depth)
-            is_base = member.tag == "inheritance" or name.startswith(_BASE_PREFIX)
+            is_base = member.tag == "inheritance" or bool(_BASE.match(name))
             if is_base and spec.fields == ():
                 continue
             if is_base and spec.fields:  # later members may lie in its padding
                 spec = replace(spec, size=max(at + inner.size for at, inner in spec.fields))
-            if member.offset < end or member.offset + spec.size > size:
+            if spec.fields == ():  # it holds nothing, and may share another member's address
+                spec = replace(spec, size=0)
+            if (spec.size and member.offset < end) or member.offset + spec.size > size:
                 return None
-            end = member.offset + spec.size
+            if spec.size:
+                end = member.offset + spec.size
             fields.append((member.offset, replace(spec, name=None if is_base else member.name)))
         return tuple(fields)
 
@@ -127,8 +132,9 @@ def _strip(node: Node | None, tags: tuple[str, ...]) -> tuple[Node | None, bool]
 
 
 def _name(node: Node) -> str:
-    name = (node.name or "struct").removeprefix("__SO__")  # a base class without its padding
-    return names.demangle(name) or name
+    name = node.name or "struct"
+    symbol = name.replace("__SO__", "_Z", 1)  # marks a base class without its padding
+    return names.demangle(symbol) or name
 
 
 def _library_name(node: Node) -> str | None:
