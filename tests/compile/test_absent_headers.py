@@ -50,9 +50,10 @@ def test_host_code_that_needs_an_absent_library_is_left_out(tmp_path):
         template <> struct Traits<float> {{ cublasMath_t mode; static const int n = 2; }};
         constexpr int N = Traits<float>::n;""",
         "#include <absent.h>\n#ifndef N\n#define N 1\n#endif",
+        "#include <absent.h>\n#ifndef USE_HALF\n#define USE_HALF\n#define N 1\n#endif",
         '#include "absent.h"\nconst int N = 1;',
     ],
-    ids=["constant", "if", "if-by-macro", "specialization", "default", "projects-own"],
+    ids=["constant", "if", "if-by-macro", "specialization", "default", "switch", "projects-own"],
 )
 def test_device_code_that_may_depend_on_an_absent_header_is_refused(source):
     with pytest.raises(jx.CompileError, match=r"absent\.h was not found.*include_dirs"):

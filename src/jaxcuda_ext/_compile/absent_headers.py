@@ -42,6 +42,7 @@ _LIBRARIES = [
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
 _COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*")
+_GUARD_NAME = re.compile(r"_(H|HH|HPP|CU|CUH|INCLUDED)_*$", re.IGNORECASE)
 _NEVER_A_HEADERS = re.compile(r"defined$|true$|false$|_[_A-Z]|NDEBUG$|CUDART_|WIN(32|64)$")
 
 
@@ -162,7 +163,9 @@ def _tests_that_matter(text: str) -> Iterator[list[str]]:
         if kind.startswith("if"):
             after = text[directive.end() :]
             guard = names and re.match(rf"\s*#\s*define\s+{names[-1]}[ \t]*\n", after)
-            is_guard = guard and not code[: directive.start()].strip() and "_H" in names[-1].upper()
+            is_guard = (
+                guard and not code[: directive.start()].strip() and _GUARD_NAME.search(names[-1])
+            )
             opened.append((directive.end(), [] if is_guard else names))
         elif kind.startswith("elif") and opened:
             opened[-1][1].extend(names)
