@@ -81,10 +81,14 @@ def test_blocks_of_a_cluster_share_memory(name, cluster):
     )
 
 
-@pytest.mark.gpu
 @kernels.needs_hopper
 def test_a_cooperative_grid_can_sync():
     check_replays(reverse, lambda x: x[::-1] + 1)
+
+
+@pytest.mark.gpu
+@kernels.needs_hopper
+def test_a_cooperative_grid_that_cannot_fit_names_the_largest_that_can():
     with pytest.raises(jx.LaunchError, match=r"at most \d+ blocks; got 1000000"):
         reverse(jnp.zeros(10**6, "int32"))
 

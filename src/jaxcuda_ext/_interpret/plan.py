@@ -69,6 +69,7 @@ class Interpreter:
                     plan.params,
                     regions,
                     variables=variables,
+                    cooperative=plan.geometry.cooperative,
                     poll=poll,
                 )
         return [memory[b].view(b.dtype).reshape(result.shape) for b, result in results.items()]

@@ -23,6 +23,7 @@ _BATCH_BYTES = 64 << 20
 _BYTES_PER_THREAD = 256  # the scheduler's own
 _BYTES_PER_SHARED_BYTE = 8  # with the race detector's records
 _ASSUMED_CALL_DEPTH = 8
+_WORKSPACE_BYTES = 8  # what cooperative groups expect: a size and a counter
 # Blocks that spin may be waiting for ones that have not started. More batches then join them: soon
 # if nothing is being written, and in the end anyway.
 _MAX_RESIDENT_BATCHES = 16
@@ -59,6 +60,7 @@ class Program:
         regions: Sequence[Region],
         *,
         variables: Mapping[str, bytes] = MappingProxyType({}),
+        cooperative: bool = False,
         poll: Callable[[], None] = lambda: None,
     ) -> None:
         """Runs one launch, which updates the regions in place or raises KernelFault.
@@ -73,6 +75,14 @@ class Program:
             )
         launch = Launch(shared_memory, self._static_shared, poll)
         allocations = [*self._arguments(params, regions), *self._variables(variables)]
+        if cooperative:
+            launch.workspace = global_address(self._code.symbols.n_global + len(regions))
+            zeros = np.zeros(_WORKSPACE_BYTES, np.uint8)
+            allocations.append(
+                Allocation(
+                    "the grid's barrier", "global", zeros, writable=True, address=launch.workspace
+                )
+            )
         with np.errstate(all="ignore"):
             _run_batches(launch, self._batches(launch, _dim3(grid), _dim3(block), allocations))
 

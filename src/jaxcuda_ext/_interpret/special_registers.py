@@ -60,8 +60,8 @@ _FIXED: dict[str, _Value] = {
     "%dynamic_smem_size": lambda batch: batch.launch.dynamic_shared,
     "%total_smem_size": lambda batch: batch.launch.dynamic_shared + batch.launch.static_shared,
     # These hold the workspace of a cooperative launch, and are zero in any other.
-    "%envreg1": lambda _: 0,
-    "%envreg2": lambda _: 0,
+    "%envreg1": lambda batch: batch.launch.workspace >> 32,
+    "%envreg2": lambda batch: batch.launch.workspace % 2**32,
 }
 
 

@@ -23,6 +23,7 @@ class Launch:
     static_shared: int
     poll: Callable[[], None]
     clock: int = 0
+    workspace: int = 0  # the address of a cooperative launch's barrier
     # These two tell a loop that waits for another thread from one that is working.
     writes: int = 0
     peeks: int = 0

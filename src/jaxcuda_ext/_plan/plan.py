@@ -121,7 +121,7 @@ class _Packer:
             return bytes(POINTER_BYTES)
         if value is None and may_be_pointer(param):
             return bytes(POINTER_BYTES)
-        if param.kind is Kind.POINTER:
+        if param.kind is Kind.POINTER and not isinstance(value, Map):
             raise Mismatch("an array, jx.Out, jx.InOut, jx.Scratch or None")
         if isinstance(value, Map) or "CUtensorMap" in param.type:
             return self._tensor_map(label, field, param, value)

@@ -57,7 +57,7 @@ def plan_tiling(
     _require(strides[-1] == 1, "a last stride of 1")
     byte_strides = tuple(stride * dtype.itemsize for stride in strides)
     _require(
-        all(0 < stride < 2**40 and stride % _UNIT == 0 for stride in byte_strides[:-1]),
+        all(0 <= stride < 2**40 and stride % _UNIT == 0 for stride in byte_strides[:-1]),
         f"rows that are multiples of {_UNIT} bytes apart, not {byte_strides[:-1]}",
     )
     last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
