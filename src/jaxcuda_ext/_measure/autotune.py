@@ -227,26 +227,30 @@ def _jitted(fn: Callable[..., Any], call: Call, config: Config) -> Any:
 def _attempt(work: Callable[[Candidate], object], candidate: Candidate) -> None:
     try:
         work(candidate)
-    except jax.errors.UnexpectedTracerError as error:
-        raise ArgumentError(
-            "autotune: the function closes over a traced value. Pass that as an argument."
-        ) from error
     except Exception as error:  # a function may refuse a configuration in any way it likes
         candidate.error = error
 
 
 def _first_valid(candidates: Sequence[Candidate], call: Call, name: str) -> Table:
     for candidate in candidates:
-        _attempt(lambda each: each.run.trace(*call.specs), candidate)
+        _attempt(lambda each: _traced(each.run, call), candidate)
         if candidate.error is None:
             break
     tuning_search.remaining(candidates, name)
     return Table(candidate.row("untimed") for candidate in candidates)
 
 
+def _traced(jitted: Any, call: Call) -> Any:
+    traced = jitted.trace(*call.specs)
+    closed = jax.make_jaxpr(jitted)(*call.specs)
+    if any(isinstance(value, jax.core.Tracer) for value in closed.consts):
+        raise ArgumentError("the function closes over a traced value. Pass that as an argument.")
+    return traced
+
+
 def _code_of(jitted: Any, call: Call) -> str:
     """Unlike a printed jaxpr, the lowered program holds each kernel, launch and constant whole."""
-    return _digest(jitted.trace(*call.specs).lower(lowering_platforms=("cuda",)).as_text())
+    return _digest(_traced(jitted, call).lower(lowering_platforms=("cuda",)).as_text())
 
 
 def _identify(reference: Callable[..., Any], call: Call) -> str:
