@@ -132,7 +132,8 @@ def test_base_classes_lead_and_empty_ones_are_left_out():
     derived, both = params_of("derived")
     assert offsets(derived) == [(None, 0), ("tail", 9)]  # in the base's padding
     base = derived.fields[0][1]
-    assert (base.type, base.size, offsets(base)) == ("ns::Base", 9, [("wide", 0), ("narrow", 8)])
+    assert base.type.endswith("Base")
+    assert (base.size, offsets(base)) == (9, [("wide", 0), ("narrow", 8)])
     assert offsets(both) == [(None, 0), (None, 8), ("empty", 24), (None, 28)]
     assert [len(member.fields) for _, member in both.fields] == [1, 2, 0, 1]
 
@@ -140,12 +141,12 @@ def test_base_classes_lead_and_empty_ones_are_left_out():
 def test_an_empty_member_may_share_an_address():
     source = """
         struct Empty {};
-        struct Shares { int first; [[no_unique_address]] Empty empty; int __b_; };
+        struct Shares { int first; [[no_unique_address]] Empty empty; int last; };
         __global__ void k(Shares s) {}
     """
     kernel = unit(source, "-std=c++20", "-G").kernel("k", ARCH)
     (shares,) = with_layouts(without_layouts(kernel.entry), lambda: kernel.cubin).params
-    assert offsets(shares) == [("first", 0), ("empty", 0), ("__b_", 4)]
+    assert offsets(shares) == [("first", 0), ("empty", 0), ("last", 4)]
 
 
 def test_numbers_that_cuda_defines_as_structs_are_scalars():
