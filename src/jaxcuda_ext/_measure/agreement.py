@@ -23,7 +23,8 @@ def results_agree(
     """
     rtol = None if rtol is None else amount("rtol", rtol)
     atol = None if atol is None else amount("atol", atol)
-    if (ours := jax.tree.structure(a)) != (theirs := jax.tree.structure(b)):
+    ours: object = jax.tree.structure(a)
+    if ours != (theirs := jax.tree.structure(b)):
         return f"the structures differ: {ours} against {theirs}"
     for (path, x), y in zip(jax.tree.leaves_with_path(a), jax.tree.leaves(b), strict=True):
         if difference := _difference(_on_host(x), _on_host(y), rtol, atol):

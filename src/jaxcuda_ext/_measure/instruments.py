@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcuda_ext import _core
+from jaxcuda_ext._errors import CudaError
 from jaxcuda_ext._kernel import Kernel
 from jaxcuda_ext._module import Module
 from jaxcuda_ext._runtime import backend
@@ -130,8 +131,11 @@ def launch_idle(ordinal: int) -> None:
 
 def peak_gb_per_s(ordinal: int) -> float | None:
     """The bandwidth of the card's memory on paper, with two transfers a cycle."""
-    hertz = 1e3 * _core.device_attribute(ordinal, _MEMORY_KILOHERTZ)
-    return 2 * hertz * _core.device_attribute(ordinal, _MEMORY_BUS_BITS) / 8 / 1e9 or None
+    try:
+        hertz = 1e3 * _core.device_attribute(ordinal, _MEMORY_KILOHERTZ)
+        return 2 * hertz * _core.device_attribute(ordinal, _MEMORY_BUS_BITS) / 8 / 1e9 or None
+    except CudaError:  # Not every driver reports them.
+        return None
 
 
 def instrument(name: str, arch: str) -> Kernel:
