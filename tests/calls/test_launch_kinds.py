@@ -22,7 +22,8 @@ __device__ void rotate(const int* x, int* out) {
   cg::cluster_group cluster = cg::this_cluster();
   mine = x[blockIdx.x];
   cluster.sync();
-  out[blockIdx.x] = *cluster.map_shared_rank(&mine, (cluster.block_rank() + 1) % cluster.num_blocks());
+  int next = (cluster.block_rank() + 1) % cluster.num_blocks();
+  out[blockIdx.x] = *cluster.map_shared_rank(&mine, next);
   cluster.sync();
 }
 __global__ void any_cluster(const int* x, int* out) { rotate(x, out); }

@@ -26,7 +26,9 @@ __global__ void apply(Params p, dim3 d) {
   atomicAdd(p.total, p.x[i]);
 }
 struct Table { const float* rows[3]; float* out; };
-__global__ void gather(const __grid_constant__ Table t) { t.out[threadIdx.x] = *t.rows[threadIdx.x]; }
+__global__ void gather(const __grid_constant__ Table t) {
+  t.out[threadIdx.x] = *t.rows[threadIdx.x];
+}
 
 namespace ns { __constant__ float weights[4] = {1, 2, 3, 4}; }
 __device__ float bias = 100;
@@ -141,7 +143,8 @@ def test_a_wrong_constant_is_refused(constants, message):
 
 TILE_COPY = """
 #include <cuda.h>
-__global__ void k(const __grid_constant__ CUtensorMap from, const __grid_constant__ CUtensorMap to) {
+__global__ void k(const __grid_constant__ CUtensorMap from,
+                  const __grid_constant__ CUtensorMap to) {
   __shared__ alignas(1024) char tile[8 * 128];
   __shared__ unsigned long long arrived;
   unsigned at = __cvta_generic_to_shared(tile), bar = __cvta_generic_to_shared(&arrived);
@@ -188,6 +191,7 @@ def test_a_tensor_map_is_stored_in_cudas_axis_order():
         ((8, 32), {"box": (8, 2)}, "multiple of 16 bytes, not 8"),
         ((8, 32), {"swizzle": 64}, "within the swizzle"),
         ((8, 32), {"swizzle": 16}, "None, 32, 64 or 128"),
+        ((8, 32), {"element_strides": (1, 2)}, "last element stride of 1"),
         ((8, 32), {"shape": (9, 32)}, "inside the array"),
         ((1,) * 5 + (32,), {}, "1 to 5 axes"),
     ],

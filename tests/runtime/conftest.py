@@ -6,12 +6,12 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from standin.build import cached_library
-from standin.controls import StandIn
-from standin.gate import Gate
 
 from jaxcuda_ext._runtime import backend
 
+from standin.build import cached_library
+from standin.controls import StandIn
+from standin.gate import Gate
 from support.process import run_python
 
 HERE = Path(__file__).parent

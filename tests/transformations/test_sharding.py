@@ -139,12 +139,17 @@ def test_two_processes_run_one_program():
     script = """
         import sys, jax, numpy as np
         from support import kernels
-        jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), cluster_detection_method="deactivate")
+        jax.distributed.initialize(
+            sys.argv[1], 2, int(sys.argv[2]),
+            cluster_detection_method="deactivate", coordinator_bind_address=sys.argv[1],
+        )
         mesh = jax.make_mesh((2,), ("i",))
         sharding = jax.NamedSharding(mesh, jax.P("i"))
-        x = jax.make_array_from_callback((2, 4), sharding, np.float32([[0] * 4, [10] * 4]).__getitem__)
+        rows = np.float32([[0] * 4, [10] * 4])
+        x = jax.make_array_from_callback(rows.shape, sharding, rows.__getitem__)
         total = jax.shard_map(
-            lambda x: jax.lax.psum(kernels.total(x), "i"), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P()
+            lambda x: jax.lax.psum(kernels.total(x), "i"),
+            mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P(),
         )
         print("total", jax.jit(lambda x: total(jax.vmap(kernels.add_one)(x)))(x))
     """
@@ -155,3 +160,9 @@ def test_two_processes_run_one_program():
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(lambda rank: run_python(script, address, rank, env=env), (0, 1)))
     assert all("total 48.0" in result.stdout for result in results)
+
+
+def test_a_batch_that_does_not_divide_evenly_gains_no_members():
+    gpus = mesh_of(deviceless.devices(), AxisType.Auto)
+    text = gpu_program(lambda x: jax.vmap(kernels.add_one)(x[:6]), gpus, ((8, 4), P("i")))
+    assert "= f32[6,4]{1,0} custom-call" in text

@@ -13,7 +13,7 @@ def summary() -> str:
     if limit == 0:
         return f"{text}. It is turned off: unset JAXCUDA_EXT_CACHE_MAX_BYTES to use it."
     text += f" of at most {_size(limit)}"
-    if os.path.isdir(folder) and not cache._is_private(os.stat(folder)):
+    if os.path.isdir(folder) and not cache.is_private(os.stat(folder)):
         return (
             f"{text}. It is not used, as it is another user's or others can write to it: run "
             "`chmod go-w` on it, or set JAXCUDA_EXT_CACHE_DIR."

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcuda_ext._compile import CompiledKernel, Kind, ParamSpec
-from jaxcuda_ext._compile.cubin import _attributes
+from jaxcuda_ext._compile.cubin import read_attributes
 from jaxcuda_ext._compile.declarations import find_declarations
 from jaxcuda_ext._compile.elf import Elf
 from jaxcuda_ext._compile.layouts import builtin_layout
@@ -102,7 +102,7 @@ def _stack_bytes(kernel: CompiledKernel) -> int | None:
     if not kernel.cubin:
         return None
     elf = Elf(kernel.cubin)
-    records = (r for r in _attributes(elf, ".nv.info")[_STACK_BYTES] if len(r) == 8)
+    records = (r for r in read_attributes(elf, ".nv.info")[_STACK_BYTES] if len(r) == 8)
     sizes = dict(struct.unpack("<Ii", record) for record in records)
     indices = (i for i, symbol in enumerate(elf.symbols) if symbol.name == kernel.entry.symbol)
     size = sizes.get(next(indices, None), -1)

@@ -133,7 +133,7 @@ class CType:
     @property
     def element_dtype(self) -> np.dtype[Any] | None:
         """The dtype of arrays that this pointer takes, or None if it takes any."""
-        element, _ = self._elements()
+        element, _ = self.elements()
         if self.pointers > 1:
             return np.dtype(np.uint64)  # addresses
         return None if self.pointers != 1 or element in _BYTES else _dtype(element)
@@ -143,7 +143,7 @@ class CType:
         """The size of the parameter, if the type is one that we know."""
         if self.pointers:
             return 8
-        element, count = self._elements()
+        element, count = self.elements()
         dtype = _dtype(element)
         return None if dtype is None else dtype.itemsize * count
 
@@ -154,9 +154,9 @@ class CType:
     @property
     def is_known(self) -> bool:
         """False for a user's own type, which could be a struct or an enum."""
-        return self.base == "void" or _dtype(self._elements()[0]) is not None
+        return self.base == "void" or _dtype(self.elements()[0]) is not None
 
-    def _elements(self) -> tuple[str, int]:
+    def elements(self) -> tuple[str, int]:
         if match := _COMPLEX.fullmatch(self.base):
             return match[1], 2
         return _VECTORS.get(self.base, (self.base, 1))

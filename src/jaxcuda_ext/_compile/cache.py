@@ -64,7 +64,7 @@ def load(key: str) -> list[bytes] | None:
             descriptor = os.open(f"{key}.jxc", flags, dir_fd=folder)
         try:
             status = os.fstat(descriptor)
-            if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+            if not (stat.S_ISREG(status.st_mode) and is_private(status)):
                 return None
             with open(descriptor, "rb", closefd=False) as file:
                 data = file.read(min(status.st_size, limit))
@@ -97,14 +97,14 @@ def _private_folder() -> Iterator[int]:
     # Working through one descriptor means that the folder we checked is the folder we use.
     folder = os.open(directory(), os.O_RDONLY | os.O_DIRECTORY)
     try:
-        if not _is_private(os.fstat(folder)):
+        if not is_private(os.fstat(folder)):
             raise PermissionError("the folder is another user's, or others can write to it")
         yield folder
     finally:
         os.close(folder)
 
 
-def _is_private(status: os.stat_result) -> bool:
+def is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 

@@ -53,7 +53,9 @@ def read_cubin(data: bytes) -> Cubin:
     check_size(len(data), "the cubin")
     elf = Elf(data)
     sm, suffix = _read_arch(elf)
-    registers = dict(_unpack("<II", value) for value in _attributes(elf, ".nv.info")[_REGISTERS])
+    registers = dict(
+        _unpack("<II", value) for value in read_attributes(elf, ".nv.info")[_REGISTERS]
+    )
     # All kernels share one table of addresses, so which of them uses a variable cannot be told.
     variables = _writable_variables(elf)
     entries = {}
@@ -63,7 +65,7 @@ def read_cubin(data: bytes) -> Cubin:
         info_section = f".nv.info.{symbol.name}"
         if info_section not in elf.sections:
             raise damaged(f"nothing describes the kernel {symbol.name[:200]}")
-        attributes = _attributes(elf, info_section)
+        attributes = read_attributes(elf, info_section)
         bounds = _extent(attributes[_MAX_THREADS])
         entries[symbol.name] = Entry(
             symbol=symbol.name,
@@ -83,7 +85,7 @@ def _read_arch(elf: Elf) -> tuple[int, str]:
         sm, specific = elf.flags & 0xFF, bool(elf.flags & 0x800)
     elif elf.abi_version == 8:
         # CUDA 12 marks an "a" target in the flags, and CUDA 13 in .nv.compat.
-        marks = _attributes(elf, ".nv.compat")[_ARCH_SPECIFIC]
+        marks = read_attributes(elf, ".nv.compat")[_ARCH_SPECIFIC]
         sm, specific = elf.flags >> 8 & 0xFF, bool(elf.flags & 0x8) or b"\1\0" in marks
     else:
         raise CompileError(
@@ -96,7 +98,7 @@ def _read_arch(elf: Elf) -> tuple[int, str]:
     return sm, "f" if b"-arch sm_%df" % sm in elf.contents(".note.nv.tkinfo") else ""
 
 
-def _attributes(elf: Elf, section: str) -> _Attributes:
+def read_attributes(elf: Elf, section: str) -> _Attributes:
     """A section's records: a format, an attribute, then a 16-bit value or that many bytes."""
     data = elf.contents(section)
     attributes: _Attributes = defaultdict(list)

@@ -50,7 +50,7 @@ def element_dtype(node: Node | None) -> np.dtype[Any] | None:
 
 def vector_layout(ctype: CType) -> tuple[tuple[int, ParamSpec], ...] | None:
     """The members of a vector, a dim3 or a complex number of halves. None for other types."""
-    element, count = ctype._elements()
+    element, count = ctype.elements()
     dtype = CType(element, 0, False, None, False, element).scalar_dtype
     if ctype.pointers or ctype.scalar_dtype is not None or dtype is None:
         return None

@@ -58,6 +58,8 @@ def _call_batch(
     sizes = batch_sizes(operands, mapped)
     if 0 in sizes:
         return [jnp.zeros(result.shape, result.dtype) for result in types]
+    # XLA would pad an uneven split, and the kernel would run on members that do not exist.
+    devices = devices if sizes[0] % devices == 0 else 1
 
     laid_out, layouts = [], []
     for buffer, operand, levels in zip(plan.operands, operands, mapped, strict=True):

@@ -46,8 +46,8 @@ def make_call(plan: LaunchPlan) -> Callable[[Sequence[Any]], Any]:
 
 
 def _as_dtype(array: Any, dtype: np.dtype[Any]) -> jax.Array:
-    array = jnp.asarray(array)
-    return array if array.dtype == dtype else array.astype(dtype)
+    value = jnp.asarray(array)
+    return value if value.dtype == dtype else value.astype(dtype)
 
 
 def _filled(buffer: Buffer) -> jax.Array:

@@ -39,7 +39,8 @@ def _partitioning(ctx: mlir.LoweringRuleContext, plan: LaunchPlan) -> dict[str, 
     """Tells XLA that the call can be split along its first axis, and along no other."""
     assert plan.batch is not None
     strides = dict(zip(plan.buffers, plan.batch.strides, strict=True))
-    sizes = [ctx.avals_out[0].shape[0]]  # type: ignore[attr-defined]
+    types: Any = ctx.avals_out
+    sizes = [types[0].shape[0]]
 
     def factors(aval: Any, buffer: Buffer) -> str:
         axes = [0] if buffer.is_result or strides[buffer][0] else []

@@ -72,7 +72,7 @@ def _path(key: Mapping[str, Any]) -> Path:
 
 
 def _check_private(folder: Path) -> None:
-    if not cache._is_private(folder.stat()):
+    if not cache.is_private(folder.stat()):
         raise PermissionError(f"{folder} is another user's, or others can write to it")
 
 

@@ -116,7 +116,7 @@ class TensorMap:
         box: The elements that one copy moves, along each axis.
         swizzle: None, or 32, 64 or 128 bytes.
         shape: With `strides`, which count elements, another view of the array's memory.
-        element_strides: Moves only every nth element along an axis.
+        element_strides: Moves only every nth element, along any axis but the last.
         l2_promotion: None, or 64, 128 or 256 bytes.
         nan_fill: Whether elements outside the array read as NaN instead of zero.
     """

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxcuda_ext._compile import CompiledKernel, Kind, ModuleVariable, ParamSpec
-from jaxcuda_ext._compile.layouts import builtin_layout
+from jaxcuda_ext._compile.layouts import builtin_layout, is_tensor_map
 from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._plan import traced
 from jaxcuda_ext._plan.arguments import Argument, Array, Map, Scalar, Struct
@@ -123,7 +123,7 @@ class _Packer:
             return bytes(POINTER_BYTES)
         if param.kind is Kind.POINTER and not isinstance(value, Map):
             raise Mismatch("an array, jx.Out, jx.InOut, jx.Scratch or None")
-        if isinstance(value, Map) or "CUtensorMap" in param.type:
+        if isinstance(value, Map) or is_tensor_map(param):
             return self._tensor_map(label, field, param, value)
         if isinstance(value, Struct) or param.kind is Kind.AGGREGATE:
             return self._struct(label, field, builtin_layout(param), value)
@@ -162,7 +162,7 @@ class _Packer:
     def _tensor_map(self, label: str, field: Field, param: ParamSpec, value: Argument) -> bytes:
         if not isinstance(value, Map):
             raise Mismatch("a jx.TensorMap")
-        is_map = param.kind is Kind.BITS or "CUtensorMap" in param.type
+        is_map = param.kind is Kind.BITS or is_tensor_map(param)
         if not is_map or param.size != TENSOR_MAP_BYTES:
             raise Mismatch(param.type, "A TensorMap feeds a `const __grid_constant__ CUtensorMap`.")
         buffer = self._buffer(label, ParamSpec(Kind.POINTER, POINTER_BYTES, ""), value.array)

@@ -67,6 +67,7 @@ def plan_tiling(
         all(1 <= step <= _MAX_ELEMENT_STRIDE for step in steps),
         f"element_strides from 1 to {_MAX_ELEMENT_STRIDE}",
     )
+    _require(steps[-1] == 1, "a last element stride of 1, since the GPU ignores any other")
     row = box[-1] * dtype.itemsize
     _require(row % _UNIT == 0, f"a box whose rows are a multiple of {_UNIT} bytes, not {row}")
     _require(settings.swizzle in _SWIZZLES, "swizzle to be None, 32, 64 or 128")

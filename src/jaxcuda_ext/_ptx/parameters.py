@@ -41,6 +41,8 @@ def substitute(
     """Follows each load from one of the fields with code that corrects what it loaded."""
     for load, param, offset in _parameter_loads(module, entry, {field.param for field in values}):
         target = load.operands[0]
+        if not re.fullmatch(r"[bsuf](8|16|32|64|128)", load.modifiers[-1]):
+            raise NotRewritableError(f"it reads a parameter with {load.mnemonic}")
         kind, bits = load.modifiers[-1][0], int(load.modifiers[-1][1:])
         statements = []
         for lane, register in enumerate(target.items if isinstance(target, Vector) else [target]):
