@@ -61,9 +61,8 @@ def run_quickstart(env=None):
 
 
 def test_the_quickstart_runs_with_no_gpu():
-    assert "in the PTX interpreter: all 100,000 values match" in run_quickstart(
-        {"JAX_PLATFORMS": "cpu"}
-    )
+    output = run_quickstart({"JAX_PLATFORMS": "cpu"})
+    assert "in the PTX interpreter: all 100,000 values match" in output
 
 
 @pytest.mark.gpu
