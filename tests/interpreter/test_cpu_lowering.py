@@ -49,6 +49,8 @@ def test_it_runs_on_every_virtual_device():
 def test_ctrl_c_stops_an_endless_kernel(devices):
     script = """
         import os, signal, sys, threading, jax, numpy as np, jaxcuda_ext as jx
+        # A job in the background inherits a SIGINT that is ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         source = "__global__ void spin(volatile float* x) { while (*x == 0) {} }"
         spin = jx.Module.from_source(source).kernel("spin")
         mesh = jax.sharding.Mesh(jax.devices()[: int(sys.argv[1])], ("i",))
