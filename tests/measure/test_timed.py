@@ -151,7 +151,7 @@ def test_a_cuda_graph_holds_the_region_in_schedule_order(tmp_path):
 
     text = deviceless.thunks(f, array((64,)), folder=tmp_path / "thunks")
     assert re.findall(r"^\d+: (k\w+)", text, re.MULTILINE) == ["kCommandBuffer"]
-    steps = re.findall(r"\] (kCustomCall|\w*sine)", text)
+    steps = re.findall(r"(?:\] |kernel=)(kCustomCall|\w*sine)", text)
     assert [step.rpartition("_")[2] for step in steps] == ["kCustomCall", "sine", "kCustomCall"]
 
 

@@ -7,11 +7,14 @@ import inspect
 import numbers
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Jaxpr, Literal, subjaxprs
 
 from jaxcuda_ext._errors import ArgumentError, ArgumentTypeError
 from jaxcuda_ext._measure import tuning_calls, tuning_search, tuning_store
@@ -249,8 +252,25 @@ def _traced(jitted: Any, call: Call) -> Any:
 
 
 def _code_of(jitted: Any, call: Call) -> str:
-    """Unlike a printed jaxpr, the lowered program holds each kernel, launch and constant whole."""
-    return _digest(_traced(jitted, call).lower(lowering_platforms=("cuda",)).as_text())
+    """Unlike a printed jaxpr, the lowered program holds each kernel and launch whole."""
+    traced = _traced(jitted, call)
+    # Newer jax passes closed-over arrays as hidden arguments, which leaves them out of the text.
+    constants = [*traced.jaxpr.consts, *_literals(traced.jaxpr.jaxpr)]
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    return _digest(text + "".join(map(_digest_of_array, constants)))
+
+
+def _literals(jaxpr: Jaxpr) -> Iterator[Any]:
+    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
+    yield from (atom.val for atom in atoms if isinstance(atom, Literal))
+    for inner in subjaxprs(jaxpr):
+        yield from _literals(inner)
+
+
+def _digest_of_array(array: Any) -> str:
+    if isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    return hashlib.sha256(np.asarray(array).tobytes()).hexdigest()
 
 
 def _identify(reference: Callable[..., Any], call: Call) -> str:
