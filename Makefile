@@ -3,6 +3,7 @@
 #   make demo      run examples/quickstart.py
 #   make test      run the tests, then tests/runtime on the stand-in driver; or pytest PYTEST_ARGS
 #   make sanitize  run the C++ runtime under the address, undefined-behaviour and thread sanitizers
+#   make bench   run every benchmark; all but the last need a GPU
 #   make lint      ruff, mypy and clang-format
 #   make stub      regenerate the type stub of the C++ core
 #
@@ -34,7 +35,7 @@ export JAX_PLATFORMS := cpu
 TEST_SET_UP := $(VENV)/.xla-gpu-compiler
 endif
 
-.PHONY: demo test sanitize lint stub FORCE
+.PHONY: demo test bench sanitize lint stub FORCE
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.project
@@ -45,6 +46,10 @@ test: $(VENV)/.project $(TEST_SET_UP)
 ifeq ($(PYTEST_ARGS),)
 	$(BIN)/python -m pytest tests/runtime --stand-in
 endif
+
+bench: $(VENV)/.project
+	@status=0; for name in launch transfers transformations clocks interpreter; do \
+		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 sanitize: $(VENV)/.project
 	PYTHONPATH=tests $(BIN)/python tests/native/sanitize.py
