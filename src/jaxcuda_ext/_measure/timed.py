@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
-from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -53,18 +53,18 @@ def _time(work: Callable[[], R]) -> tuple[R, jax.Array]:
     return jax.tree.unflatten(jax.tree.structure(shapes), results), ms
 
 
-def _run(*inputs: Any, region: ClosedJaxpr) -> Any:
+def _run(*inputs: Any, region: Any) -> Any:
     with jax.disable_jit(False):
         return jax.jit(functools.partial(_timed_p.bind, region=region))(*inputs)
 
 
-def _result_types(*_: Any, region: ClosedJaxpr) -> tuple[list[Any], Any]:
+def _result_types(*_: Any, region: Any) -> tuple[list[Any], Any]:
     whole = NamedSharding(jax.sharding.get_abstract_mesh(), PartitionSpec())
     return [MILLISECONDS.update(sharding=whole), *region.out_avals], region.effects
 
 
 def _batch(
-    axis: Any, inputs: Sequence[Any], axes: Sequence[int | None], *, region: ClosedJaxpr
+    axis: Any, inputs: Sequence[Any], axes: Sequence[int | None], *, region: Any
 ) -> tuple[list[Any], list[int | None]]:
     work = jaxpr_as_fun(region)
     vmap: Any = functools.partial(
@@ -91,7 +91,7 @@ def _batch(
 
 
 def _differentiate(
-    inputs: Sequence[Any], tangents: Sequence[Any], *, region: ClosedJaxpr
+    inputs: Sequence[Any], tangents: Sequence[Any], *, region: Any
 ) -> tuple[list[Any], list[Any]]:
     """Times the results and what their derivative needs of them, but not the derivative."""
     moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import ad, mlir
 from jax.sharding import AbstractMesh
 from jax.sharding import PartitionSpec as P
@@ -21,7 +21,7 @@ from jaxcuda_ext._jax.sharding import placed, varying_like
 from jaxcuda_ext._measure import stamps
 
 
-def lower_for_gpu(ctx: mlir.LoweringRuleContext, *operands: Any, region: ClosedJaxpr) -> Any:
+def lower_for_gpu(ctx: mlir.LoweringRuleContext, *operands: Any, region: Any) -> Any:
     mesh = _mesh(ctx)
     if mesh.size == 1 or mesh.are_all_axes_manual:
         timed = functools.partial(_on_one_gpu, region)
@@ -30,7 +30,7 @@ def lower_for_gpu(ctx: mlir.LoweringRuleContext, *operands: Any, region: ClosedJ
     return mlir.lower_fun(timed)(ctx, *operands)
 
 
-def lower_for_host(ctx: mlir.LoweringRuleContext, *operands: Any, region: ClosedJaxpr) -> Any:
+def lower_for_host(ctx: mlir.LoweringRuleContext, *operands: Any, region: Any) -> Any:
     def between_stamps(*args: Any) -> list[Any]:
         stamp = stamps.start_on_host(*_plain(args))
         # The CPU runs whatever has its inputs ready, so the region has to read the stamp. A clock
@@ -44,7 +44,7 @@ def lower_for_host(ctx: mlir.LoweringRuleContext, *operands: Any, region: Closed
     return mlir.lower_fun(between_stamps)(ctx, *operands)
 
 
-def _on_one_gpu(region: ClosedJaxpr, *args: Any) -> list[Any]:
+def _on_one_gpu(region: Any, *args: Any) -> list[Any]:
     def between_stamps(*args: Any) -> list[Any]:
         stamp, *results = _after(stamps.start_on_gpu(), region, args)
         return [stamps.stop_on_gpu(stamp, *_plain(results)), *results]
@@ -52,7 +52,7 @@ def _on_one_gpu(region: ClosedJaxpr, *args: Any) -> list[Any]:
     return _in_one_piece(between_stamps, *args)
 
 
-def _on_each_gpu(region: ClosedJaxpr, mesh: AbstractMesh, *args: Any) -> list[Any]:
+def _on_each_gpu(region: Any, mesh: AbstractMesh, *args: Any) -> list[Any]:
     """XLA's partitioner refuses a side effect, so only the region is left to it."""
     axes = tuple(name for name in mesh.axis_names if name not in mesh.manual_axes)
     on_each: Any = functools.partial(
@@ -73,7 +73,7 @@ def _on_each_gpu(region: ClosedJaxpr, mesh: AbstractMesh, *args: Any) -> list[An
     return [ms, *results]
 
 
-def _after(stamp: jax.Array, region: ClosedJaxpr, args: Any) -> list[Any]:
+def _after(stamp: jax.Array, region: Any, args: Any) -> list[Any]:
     """Runs the region after the stamp. Returns the stamp, as of the region's end, and results."""
 
     def timed_region(stamp: jax.Array, *args: Any) -> list[Any]:

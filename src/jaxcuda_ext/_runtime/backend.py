@@ -32,7 +32,7 @@ def resolve(device: DeviceLike) -> Device:
     if isinstance(device, jax.Device):
         return device
     if device is None:
-        default = jax.config.jax_default_device
+        default = jax.default_device.value
         return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
     if isinstance(device, bool) or not hasattr(device, "__index__"):
         raise ArgumentTypeError(
