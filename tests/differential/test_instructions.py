@@ -14,8 +14,6 @@ each_batch = pytest.mark.parametrize("cases", all_batches(), ids=lambda cases: c
 
 @pytest.fixture(scope="module")
 def recorded():
-    if not recording.PATH.exists():
-        pytest.skip(f"there is no recording: {recording.REGENERATE}")
     return recording.Recording()
 
 

@@ -30,7 +30,6 @@ def test_the_interpreter_agrees_with_this_gpu(case):
     assert_within(case.to_gpu, results(case, "cpu"), results(case, "gpu"))
 
 
-@pytest.mark.skipif(not RECORDING.exists(), reason=f"there is no recording: {RECORD}")
 @each_case
 def test_the_interpreter_agrees_with_the_recorded_gpu(case):
     with np.load(RECORDING, allow_pickle=False) as recording:
