@@ -94,15 +94,20 @@ def _convert(mode, integral, to, from_, pattern):
     return min(max(value, low), low + count - 1) % count
 
 
+def _field_operands(bits, *operands):
+    return [operand % 256 if bits == 32 else min(operand, bits) for operand in operands]
+
+
 def _extract(bits, signed, a, start, length):
-    start, length = start % 256, length % 256
+    start, length = _field_operands(bits, start, length)
     field = (a >> start) % (1 << length)
     return field - (field >> (length - 1) << length if signed and length else 0)
 
 
 def _insert(bits, signed, a, b, start, length):
-    mask = ((1 << length % 256) - 1) << start % 256
-    return b & ~mask | a << start % 256 & mask
+    start, length = _field_operands(bits, start, length)
+    mask = ((1 << length) - 1) << start
+    return b & ~mask | a << start & mask
 
 
 # Each takes the width, whether the type is signed, and the sources' values.

@@ -173,8 +173,13 @@ def _low_ones(count: Array) -> Array:
     return (1 << count) - 1
 
 
+def _field_operand(a: Array, operand: Array) -> Array:
+    # The ISA restricts these to 0..255. Beyond that, only the 32-bit forms take the low byte.
+    return operand & 0xFF if a.itemsize == 4 else operand
+
+
 def _extract(type_: str, a: Array, start: Array, length: Array) -> Array:
-    start, length = start & 0xFF, length & 0xFF
+    start, length = _field_operand(a, start), _field_operand(a, length)
     shifted = _shift_right(integer_dtype(type_), a, start)
     return _extend_field(type_, shifted, np.minimum(length, width(type_)))
 
@@ -186,7 +191,7 @@ def _extend_field(type_: str, a: Array, length: Array) -> Array:
 
 
 def _insert(field: Array, into: Array, start: Array, length: Array) -> Array:
-    start, length = _count_like(into, start & 0xFF), _count_like(into, length & 0xFF)
+    start, length = (_count_like(into, _field_operand(into, x)) for x in (start, length))
     mask = _low_ones(length) << start
     return (into & ~mask) | ((field << start) & mask)
 

@@ -109,6 +109,8 @@ def _narrowing_f32() -> Forms:
     for mode, offered in {"rna": "satfinite", "rn": "relu", "rz": "relu"}.items():
         for flags in subsets(offered):
             convert = _converter(TF32, F32, mode, flags)
+            if mode == "rna":
+                convert = partial(_truncating_nan, convert, "satfinite" in flags)
             yield spell("cvt", mode, *flags, "tf32.f32"), single(["f32"], "b32", convert)
 
 
@@ -151,7 +153,9 @@ def _to_integer(integer: str, format_: Format, mode: str, ftz: bool, a: Array) -
 
 
 def _converter(to: Format, from_: Format, mode: str, flags: Collection[str]) -> Function:
-    flush_source, flush_result = ("ftz" in flags and side is F32 for side in (from_, to))
+    # Whatever the ISA says, a GPU does not flush a source on its way to f16.
+    flush_source = "ftz" in flags and from_ is F32 and to is not F16
+    flush_result = "ftz" in flags and to is F32
 
     def convert(a: Array) -> Array:
         values = from_.values(from_.flush(a) if flush_source else a)
@@ -160,9 +164,17 @@ def _converter(to: Format, from_: Format, mode: str, flags: Collection[str]) -> 
         if mode.endswith("i"):
             return to.encode(TO_INTEGRAL[mode[:-1]](values))
         result = to.encode(values, mode)
-        return to.flush(result) if flush_result else result
+        return to.flush_result(result, values, mode) if flush_result else result
 
     return clamped(to, flags, convert)
+
+
+def _truncating_nan(convert: Function, finite: bool, a: Array) -> Array:
+    """`cvt.rna.tf32` cuts a NaN's payload short, which leaves infinity if it was all low bits."""
+    cut = a & (TF32.nan | TF32.sign)
+    if finite:
+        cut = cut - 0x2000  # The step that takes infinity to the largest number.
+    return np.where(np.isnan(F32.values(a)), cut, convert(a))
 
 
 def _pack_two(convert: Function, high: Array, low: Array) -> Array:

@@ -51,7 +51,7 @@ def _sat_of(format_: Format) -> str:
 
 
 def _arithmetic(format_: Format) -> Forms:
-    for opcode, (count, _, _) in _ROUNDED.items():
+    for opcode, (count, _, inexact) in _ROUNDED.items():
         if opcode in ("add", "sub", "mul"):
             modes, sat = ("", *_modes(format_)), _sat_of(format_)
         elif format_.bits > 16:
@@ -60,6 +60,8 @@ def _arithmetic(format_: Format) -> Forms:
             continue
         for mode, flags in itertools.product(modes, subsets(ftz_of(format_), sat)):
             function = _rounded(opcode, format_, mode or "rn")
+            if "ftz" in flags and opcode in ("mul", "div", "rcp"):  # Tiny sums are exact.
+                function = partial(_flush_near_normal, format_, mode or "rn", inexact, function)
             yield from float_forms(spell(opcode, mode, *flags), format_, count, function)
 
 
@@ -71,6 +73,8 @@ def _fused(format_: Format) -> Forms:
     for opcode, mode, flags in itertools.product(opcodes, _modes(format_), choices):
         fast = format_ is F32 and mode == "rn"
         function: Function = _fma_f32 if fast else partial(_fma, format_, mode)
+        if "ftz" in flags:
+            function = partial(_flush_near_normal, format_, mode, _narrow_fma, function)
         yield from float_forms(spell(opcode, mode, *flags), format_, 3, function)
 
 
@@ -109,6 +113,21 @@ def _round_once(format_: Format, mode: str, nearest: Array, error: Array) -> Arr
     return format_.encode(exact.round_to_odd(nearest, error), mode)
 
 
+def _flush_near_normal(
+    format_: Format,
+    mode: str,
+    inexact: Callable[..., exact.Inexact],
+    function: Function,
+    *arrays: Array,
+) -> Array:
+    """Takes a second look at results of the smallest normal size, which may have underflowed."""
+    result = function(*arrays)
+    if np.count_nonzero(suspect := (result & format_.magnitude) == format_.smallest_normal):
+        true = exact.round_to_odd(*inexact(*(format_.doubles(array[suspect]) for array in arrays)))
+        result[suspect] = format_.flush_result(result[suspect], true, mode)
+    return result
+
+
 def _mirrored(format_: Format, result: Array) -> Array:
     """Negates a sum. Rounding down as -(-a + -b) rounded up makes x - x the -0 it must be."""
     return format_.encode(-format_.values(result))
@@ -118,8 +137,12 @@ def _fma(format_: Format, mode: str, a: Array, b: Array, c: Array) -> Array:
     if mode == "rm":
         return _mirrored(format_, _fma(format_, "rp", a ^ format_.sign, b, c ^ format_.sign))
     a, b, c = map(format_.doubles, (a, b, c))
-    inexact = exact.fused_multiply_add(a, b, c) if format_ is F64 else exact.add(a * b, c)
-    return _round_once(format_, mode, *inexact)
+    inexact = exact.fused_multiply_add if format_ is F64 else _narrow_fma
+    return _round_once(format_, mode, *inexact(a, b, c))
+
+
+def _narrow_fma(a: Array, b: Array, c: Array) -> exact.Inexact:
+    return exact.add(a * b, c)  # A float64 holds the product of any narrower floats.
 
 
 def _fma_f32(a: Array, b: Array, c: Array) -> Array:
