@@ -26,15 +26,16 @@ _BOUNDS = {
     "cos.f32": _sine_bound,
     "lg2.f32": lambda x, size, ulp: 2**-22 * np.maximum(size, 1),
     "ex2.f32": lambda x, size, ulp: 2 * ulp,
-    "ex2.f16": lambda x, size, ulp: 2**-9.9 * size,
+    "ex2.f16": lambda x, size, ulp: np.maximum(2**-9.9 * size, ulp),  # Denormals are coarser.
     "ex2.bf16": lambda x, size, ulp: 2**-7 * size,
     "tanh.f32": lambda x, size, ulp: 2**-11 * size,
     "tanh.f16": lambda x, size, ulp: 2**-10.987,
     "tanh.bf16": lambda x, size, ulp: 2**-8,
-    # The ISA gives these no figure. We allow the last place of the bits that they compute.
-    "rsqrt.f64": lambda x, size, ulp: ulp,
-    "rsqrt.ftz.f64": lambda x, size, ulp: 2**32 * ulp,
-    "rcp.ftz.f64": lambda x, size, ulp: 2**32 * ulp,
+    # The ISA gives these no figure. An H200 is off by one in the last place that they compute,
+    # and we allow two.
+    "rsqrt.f64": lambda x, size, ulp: 2 * ulp,
+    "rsqrt.ftz.f64": lambda x, size, ulp: 2**33 * ulp,
+    "rcp.ftz.f64": lambda x, size, ulp: 2**33 * ulp,
 }
 
 

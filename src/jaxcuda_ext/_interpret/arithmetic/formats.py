@@ -66,17 +66,6 @@ class Format:
         tiny = np.abs(TO_INTEGRAL[mode](scaled)) < 2**precision
         return np.where(tiny, patterns & self.sign, patterns)
 
-    def flush_result(self, patterns: Array, true: Array, mode: str) -> Array:
-        """Zeroes the results whose `true` value underflows.
-
-        A GPU judges that after rounding to full precision, as if the exponent had no limit. So it
-        flushes some values that rounding among the denormals carries up to the smallest normal.
-        """
-        precision = self.fraction_bits + 1
-        scaled = np.ldexp(true.astype(np.float64, copy=False), precision - self.min_exponent)
-        tiny = np.abs(TO_INTEGRAL[mode](scaled)) < 2**precision
-        return np.where(tiny, patterns & self.sign, patterns)
-
     def encode(self, values: Array, mode: str = "rn") -> Array:
         """The bit patterns of `values`, rounded once."""
         if self.bits < 64 and not (mode == "rn" and self._numpy_rounds):
