@@ -152,7 +152,8 @@ def test_a_cuda_graph_holds_the_region_in_schedule_order(tmp_path):
     text = deviceless.thunks(f, array((64,)), folder=tmp_path / "thunks")
     assert re.findall(r"^\d+: (k\w+)", text, re.MULTILINE) == ["kCommandBuffer"]
     steps = re.findall(r"(?:\] |kernel=)(kCustomCall|\w*sine)", text)
-    assert [step.rpartition("_")[2] for step in steps] == ["kCustomCall", "sine", "kCustomCall"]
+    start = stop = touch = "kCustomCall"
+    assert [step.rpartition("_")[2] for step in steps] == [start, "sine", stop, touch]
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
@@ -170,14 +171,42 @@ def test_it_has_no_effect():
     assert not jax.make_jaxpr(jx.timed(jnp.sin))(X).effects
 
 
+def loss(wrap, w, x):
+    def step(c, _):
+        return wrap(lambda a, n: (jnp.sin(a * w), n + 1))(*c)
+
+    return jax.lax.scan(step, (x, 0), length=3)[0][0].sum()
+
+
+DERIVATIVES = {"grad": functools.partial(jax.grad, argnums=(0, 1)), "hessian": jax.hessian}
+
+
+@pytest.mark.parametrize("name", DERIVATIVES)
+def test_derivatives_of_a_timed_scan_compile_for_the_gpu(name):
+    f = DERIVATIVES[name](functools.partial(loss, jx.timed))
+    (region,) = regions(schedule(f, array((8,)), array((8,))))
+    assert "sine" in region
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+def test_a_region_may_read_the_old_carry_after_it_makes_the_new(devices):
+    def work(old, key):
+        new = jnp.sin(old)
+        return (new, key), (old, jnp.sort(new) + old)
+
+    def step(carry, _):
+        (carry, kept), ms = jx.timed(work)(*carry)
+        return carry, (kept, ms)
+
+    mesh = Mesh(np.array(deviceless.devices()[:devices]), ("x",))
+    x = jax.ShapeDtypeStruct((4, 64), "f4", sharding=NamedSharding(mesh, P("x")))
+    events = schedule(lambda x: jax.lax.scan(step, (x, jax.random.key(0)), length=3), x)
+    assert "sine" in regions(events)[0]
+    assert "all-gather" not in events
+
+
 def test_derivatives_pass_through_to_arguments_and_closed_over_values():
-    def loss(wrap, w, x):
-        def step(c, _):
-            return wrap(lambda a, n: (jnp.sin(a * w), n + 1))(*c)
-
-        return jax.lax.scan(step, (x, 0), length=3)[0][0].sum()
-
-    for transform in (functools.partial(jax.grad, argnums=(0, 1)), jax.hessian):
+    for transform in DERIVATIVES.values():
         got, expected = (
             jax.jit(transform(functools.partial(loss, wrap)))(X, X)
             for wrap in (jx.timed, lambda f: lambda *args: (f(*args), None))

@@ -56,6 +56,11 @@ _PTX = """
     st.global.f32 [%to], %elapsed;
     ret;
 }
+
+.visible .entry timed_touch(.param .u64 unused)
+{
+    ret;
+}
 """
 
 
@@ -65,6 +70,11 @@ def start_on_gpu(*awaited: jax.Array) -> Any:
 
 def stop_on_gpu(stamp: jax.Array, *awaited: jax.Array) -> Any:
     return _stamp_p.bind(stamp, *awaited, name="timed_stop", result=MILLISECONDS)
+
+
+def touch_on_gpu(*arrays: jax.Array) -> Any:
+    """Returns the arrays as they are, but XLA takes them to have been updated in place."""
+    return _touch_p.bind(*arrays)[1:]
 
 
 def start_on_host(*awaited: jax.Array) -> Any:
@@ -87,7 +97,7 @@ def _plan(name: str) -> LaunchPlan:
     code = Code(functools.partial(PtxUnit, _PTX), None)
     kernel = code.unit.kernel(name, code.settle()[0], signature=None)
     stamp = np.zeros(STAMP.shape, STAMP.dtype)
-    args = (Out(stamp),) if name == "timed_start" else (stamp, Out(np.zeros((), np.float32)))
+    args = (stamp, Out(np.zeros((), np.float32))) if name == "timed_stop" else (Out(stamp),)
     geometry = read_geometry(name, 1, 1, None, None, False, False, "auto")
     return make_plan(kernel, describe(args)[0], geometry, None)
 
@@ -105,6 +115,19 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, name: str, **_: Any) -
     return call(ctx, *operands, **stored).results
 
 
+def _lower_touch(ctx: mlir.LoweringRuleContext, *operands: Any) -> Any:
+    stored = attributes(_plan("timed_touch"))
+    stored["pointer_buffers"][-1] = len(operands)
+    aliases = {position: position + 1 for position in range(len(operands))}
+    call = jax.ffi.build_ffi_lowering_function(LAUNCH_TARGET, operand_output_aliases=aliases)
+    return call(ctx, *operands, **stored).results
+
+
 _stamp_p = Primitive("timed_stamp")
 _stamp_p.def_abstract_eval(lambda *_, name, result: result)
 mlir.register_lowering(_stamp_p, _lower)
+
+_touch_p = Primitive("timed_touch")
+_touch_p.multiple_results = True
+_touch_p.def_abstract_eval(lambda *arrays: [STAMP, *arrays])
+mlir.register_lowering(_touch_p, _lower_touch)

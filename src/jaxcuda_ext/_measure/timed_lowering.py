@@ -49,7 +49,8 @@ def _on_one_gpu(region: Any, *args: Any) -> list[Any]:
         stamp, *results = _after(stamps.start_on_gpu(), region, args)
         return [stamps.stop_on_gpu(stamp, *_plain(results)), *results]
 
-    return _in_one_piece(between_stamps, *args)
+    ms, *results = _in_one_piece(between_stamps, *args)
+    return [ms, *_rewritten(results, stamps.touch_on_gpu)]
 
 
 def _on_each_gpu(region: Any, mesh: AbstractMesh, *args: Any) -> list[Any]:
@@ -70,7 +71,12 @@ def _on_each_gpu(region: Any, mesh: AbstractMesh, *args: Any) -> list[Any]:
     corners = [_corner(x) for x in _plain(results)]
     specs = tuple(jax.typeof(x).sharding.spec for x in corners)
     on_each(stamps.start_on_gpu, in_specs=specs)(*corners)
-    return [ms, *results]
+
+    def touch(*arrays: jax.Array) -> list[jax.Array]:
+        # A kernel would gather them. The time is never NaN, which XLA cannot know.
+        return [jnp.where(jnp.isnan(ms), jnp.zeros_like(x), x) for x in arrays]
+
+    return [ms, *_rewritten(results, touch)]
 
 
 def _after(stamp: jax.Array, region: Any, args: Any) -> list[Any]:
@@ -81,6 +87,22 @@ def _after(stamp: jax.Array, region: Any, args: Any) -> list[Any]:
         return list(jax.lax.optimization_barrier((stamp, *jaxpr_as_fun(region)(*args))))
 
     return _in_one_piece(timed_region, stamp, *args)
+
+
+def _rewritten(results: list[Any], touch: Callable[..., Any]) -> list[Any]:
+    """The same values, but last written outside the calls, and off the clock.
+
+    XLA's loop-schedule-linearizer orders the reads of a loop's carry before its write. When both
+    are inside a call, it misses that a read may depend on the write, and makes a cycle.
+    """
+    touched = iter(touch(*_plain(results)))
+
+    def like(result: Any) -> Any:
+        if jnp.issubdtype(result.dtype, jax.dtypes.prng_key):
+            return jax.random.wrap_key_data(next(touched), impl=jax.random.key_impl(result))
+        return result if result.dtype == jax.dtypes.float0 else next(touched)
+
+    return [like(result) for result in results]
 
 
 def _corner(array: jax.Array) -> jax.Array:
