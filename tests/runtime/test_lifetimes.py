@@ -59,7 +59,9 @@ try:
 except jx.CudaError as error:
     print(error.code, error.name)
 del event, pinned
-"""
+""",
+        # XLA logs its own failures to release a faulted context.
+        env={"TF_CPP_MIN_LOG_LEVEL": "3"},
     )
     assert (result.returncode, result.stdout) == (0, "700 CUDA_ERROR_ILLEGAL_ADDRESS\n")
     assert result.stderr == ""

@@ -1,5 +1,6 @@
 """Feeds a loop from a loader, copying ahead while the GPU computes."""
 
+import atexit
 import queue
 import threading
 from collections.abc import Generator, Iterable, Iterator
@@ -71,6 +72,8 @@ class _Loader(threading.Thread):
         self.outcomes: queue.SimpleQueue[list[Any] | BaseException] = queue.SimpleQueue()
 
     def stop(self) -> None:
+        if not self._is_wanted:
+            return
         self._is_wanted = False
         self.tickets.put(None)
         # A loader that is stuck must not hang the caller; the thread ends when it returns.
@@ -89,3 +92,13 @@ class _Loader(threading.Thread):
             self.outcomes.put([])
         except BaseException as error:
             self.outcomes.put(error)
+        finally:
+            self._is_wanted = False
+
+
+@atexit.register
+def _stop_loaders() -> None:
+    # Python ends daemon threads abruptly at exit, which aborts the process if one is inside JAX.
+    for thread in threading.enumerate():
+        if isinstance(thread, _Loader):
+            thread.stop()
