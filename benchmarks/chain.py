@@ -73,7 +73,7 @@ def run(report: Report) -> None:
     functions = {}
     for name, set_up in contenders.ALL.items():
         with report.attempt(name):
-            functions[name] = _checked_chain(set_up())
+            functions[name] = _checked_chain(set_up(), contenders.COMPILER_OPTIONS.get(name))
 
     times = {}
     for mode, settings in MODES.items():
@@ -81,7 +81,7 @@ def run(report: Report) -> None:
         times[mode] = interleave(
             {name: functools.partial(ring.run, function) for name, function in functions.items()},
             rounds=ROUNDS,
-            batch_seconds=0.025,
+            batch_seconds=0.02,
             units_per_call=KERNELS,
             before_round=ring.move_on,
         )
@@ -97,8 +97,8 @@ def run(report: Report) -> None:
     _compare(report, times, "new buffers", list(contenders.FFI_PEERS), "<", 1)
 
 
-def _checked_chain(step: contenders.Step) -> jax.stages.Compiled:
-    compiled = chained(step).lower(jax.ShapeDtypeStruct((TINY_SIZE,), np.float32)).compile()
+def _checked_chain(step: contenders.Step, options: dict[str, bool] | None) -> jax.stages.Compiled:
+    compiled = chained(step).lower(jax.ShapeDtypeStruct((TINY_SIZE,), np.float32)).compile(options)
     if (launches := count_launches(compiled)) != KERNELS:
         raise RuntimeError(f"XLA compiled the chain to {launches} launches, not {KERNELS}")
     ring = Ring(1, False)

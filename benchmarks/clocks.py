@@ -97,7 +97,7 @@ def _do_bench_ms(call: Callable[[], object], stream: jx.Stream) -> float:
 def _cupyx_ms(call: Callable[[], object], stream: jx.Stream) -> float:
     cuda = import_peer("cupy").cuda
     with cuda.Stream.null if stream.is_default else cuda.ExternalStream(stream.handle):
-        times = import_peer("cupyx.profiler").benchmark(call, n_repeat=30, n_warmup=3)
+        times = import_peer("cupyx.profiler").benchmark(call, name="spin", n_repeat=30, n_warmup=3)
     return 1e3 * float(np.median(times.gpu_times))
 
 

@@ -49,6 +49,12 @@ def ours_with_scalar() -> Step:
     return lambda x: add_scalar(1.0, x, jx.Out(x), grid=1, block=TINY_SIZE)
 
 
+def ours_with_pdl() -> Step:
+    wait = 'asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");'
+    add_one = jx.Module.from_source(ADD_ONE.replace("{", "{" + wait)).kernel("add_one")
+    return lambda x: add_one(x, jx.Out(x), grid=1, block=TINY_SIZE, pdl=True)
+
+
 def xla_fusion() -> Step:
     return lambda x: jax.lax.optimization_barrier(x + 1)
 
@@ -118,6 +124,9 @@ def load_with_cupy(cubin: bytes, name: str) -> Any:
 
 OURS = "jaxcuda_ext"
 XLA = "XLA fusions"
+# Shows how much of XLA's speed is programmatic dependent launch, which it uses from Hopper on.
+XLA_WITHOUT_PDL = "XLA fusions, PDL off"
+COMPILER_OPTIONS = {XLA_WITHOUT_PDL: {"xla_gpu_enable_pdl": False}}
 FFI_PEERS: dict[str, Callable[[], Step]] = {
     "jax-tvm-ffi": jax_tvm_ffi,
     "jax-triton": jax_triton,
@@ -127,7 +136,9 @@ FFI_PEERS: dict[str, Callable[[], Step]] = {
 ALL: dict[str, Callable[[], Step]] = {
     OURS: ours,
     f"{OURS}, scalar argument": ours_with_scalar,
+    f"{OURS}, pdl=True": ours_with_pdl,
     XLA: xla_fusion,
+    XLA_WITHOUT_PDL: xla_fusion,
     "XLA PTX call": xla_ptx_call,
     **FFI_PEERS,
 }
