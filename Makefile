@@ -5,7 +5,7 @@
 #   make sanitize  run the C++ runtime under the address, undefined-behaviour and thread sanitizers
 #   make bench   run every benchmark; all but the last need a GPU
 #   make lint      ruff, mypy and clang-format
-#   make stub      regenerate the type stub of the C++ core
+#   make stub      regenerate the type stub of the C++ core; use Python 3.11
 #
 # JAX=0.10.2 pins jax. EXTRA=cuda13, cuda12 or compiler overrides the choice made from the driver.
 

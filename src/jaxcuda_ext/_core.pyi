@@ -134,16 +134,6 @@ def export_array(
 
 class HostMemory:
     def __init__(self, nbytes: int, write_combined: bool, mapped: bool, ordinal: int) -> None: ...
-    def __buffer__(self, flags, /):
-        """
-        Return a buffer object that exposes the underlying memory of the object.
-        """
-
-    def __release_buffer__(self, buffer, /):
-        """
-        Release the buffer object that exposes the underlying memory of the object.
-        """
-
     @property
     def nbytes(self) -> int: ...
     @property
