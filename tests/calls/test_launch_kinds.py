@@ -42,6 +42,10 @@ __global__ void slow_add(int step, const int* x, int* out) {
   __nanosleep(20000);
   *out = value + step;
 }
+__global__ void restricted(const int* __restrict__ x, int* __restrict__ out) {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  *out = __ldg(x) + 1;
+}
 __global__ void never_waits(int* x) { *x = 1; }
 """,
     arch="sm_90",
@@ -59,6 +63,10 @@ def reverse(x):
 
 def slow_add(step, x, **out):
     return module.kernel("slow_add")(step, x, jx.Out(x, **out), grid=1, block=1, pdl=True)
+
+
+def restricted(x):
+    return module.kernel("restricted")(x, jx.Out(x), grid=1, block=1, pdl=True)
 
 
 def check_replays(step, expected):
@@ -121,6 +129,18 @@ def test_a_launch_never_starts_before_what_is_set_up_for_it():
     assert kernels.plan_of(lambda x: slow_add(1, x), x).geometry.pdl
     assert not kernels.plan_of(lambda x: slow_add(x, x), x).geometry.pdl
     assert not kernels.plan_of(lambda x: slow_add(1, x, fill=0), x).geometry.pdl
+
+
+def test_a_kernel_that_takes_its_inputs_for_constant_never_starts_early():
+    assert not kernels.plan_of(restricted, np.zeros((), np.int32)).geometry.pdl
+
+
+@pytest.mark.gpu
+@kernels.needs_hopper
+@pytest.mark.parametrize("follower", [restricted, lambda x: x + 1], ids=["read-only", "fusion"])
+def test_what_follows_a_kernel_that_signals_early_sees_its_result(follower):
+    f = jax.jit(lambda x: follower(slow_add(1, slow_add(1, x))))
+    assert [f(jnp.full(1, 7 * i)).item() for i in range(50)] == [7 * i + 3 for i in range(50)]
 
 
 @pytest.mark.parametrize(

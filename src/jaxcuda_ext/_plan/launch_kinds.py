@@ -15,12 +15,18 @@ _HOPPER = 9
 # Past 8 a cluster is not portable: the driver says whether this GPU can run it.
 _MAX_CLUSTER_BLOCKS = 16
 _WAITS_FOR_PREDECESSOR = re.compile(r"griddepcontrol\s*\.wait")
+_READ_ONLY_LOAD = re.compile(r"\bldu\s*\.|\bld\s*(?:\.[\w:]+\s*)*?\.nc\b")
 
 
 def check_launch_kind(kernel: CompiledKernel, geometry: Geometry) -> None:
     problem = _cluster_problem(kernel, geometry) or _pdl_problem(kernel, geometry)
     if problem:
         raise LaunchError(f"Kernel {kernel.name}: {problem}")
+
+
+def assumes_constant_memory(kernel: CompiledKernel) -> bool:
+    """Whether it has loads that may move ahead of its wait, as `__ldg` and `__restrict__` give."""
+    return bool(kernel.ptx and _reaches(kernel.ptx, kernel.entry.symbol, _READ_ONLY_LOAD))
 
 
 def _cluster_problem(kernel: CompiledKernel, geometry: Geometry) -> str | None:

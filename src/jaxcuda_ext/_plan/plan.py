@@ -13,7 +13,7 @@ from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._plan import traced
 from jaxcuda_ext._plan.arguments import Argument, Array, Map, Scalar, Struct
 from jaxcuda_ext._plan.geometry import Geometry, check_geometry
-from jaxcuda_ext._plan.launch_kinds import check_launch_kind
+from jaxcuda_ext._plan.launch_kinds import assumes_constant_memory, check_launch_kind
 from jaxcuda_ext._plan.pointers import check_array, may_be_pointer
 from jaxcuda_ext._plan.records import POINTER_BYTES, Buffer, LaunchPlan
 from jaxcuda_ext._plan.scalars import Mismatch, convert, pack_scalar
@@ -67,7 +67,8 @@ def make_plan(
     check_geometry(kernel, geometry, shared_limit)
     check_launch_kind(kernel, geometry)
     # The kernel's own wait cannot cover what is set up for it, so then it must not start early.
-    if kernel.entry.variables or any(b.role in ("scalar", "constant") or b.fill for b in buffers):
+    is_set_up = any(b.role in ("scalar", "constant") or b.fill for b in buffers)
+    if geometry.pdl and (is_set_up or kernel.entry.variables or assumes_constant_memory(kernel)):
         geometry = geometry._replace(pdl=False)
     return LaunchPlan(kernel, geometry, packed, buffers)
 
