@@ -1,53 +1,34 @@
-"""Checks that jitted functions agree, then times them against each other."""
+"""Times functions against each other on the device, with jx.compare."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from report import Report, print_table
-from timing import Batch, Samples, interleave
+from report import Report
+from timing import Samples
+
+import jaxcuda_ext as jx
 
 
 def race(
     report: Report,
-    title: str,
+    figure: str,
     functions: Mapping[str, Callable[..., Any]],
     *args: jax.Array,
-    tolerance: float = 0,
-    batch_seconds: float = 0.03,
+    repeats: Mapping[str, int] | None = None,
+    **settings: Any,
 ) -> dict[str, float]:
-    """Median microseconds per call. The last function gives the expected result."""
-    jitted = {name: jax.jit(function) for name, function in functions.items()}
-    *others, last = jitted
-    for name in others:
-        check(name, jitted[name](*args), jitted[last](*args), tolerance)
-    batches = {name: repeated(function, *args) for name, function in jitted.items()}
-    return record(report, title, interleave(batches, rounds=7, batch_seconds=batch_seconds))
-
-
-def record(report: Report, title: str, times: Mapping[str, Samples]) -> dict[str, float]:
-    report.figures[f"{title}, µs"] = times
-    print_table((title, "µs"), list(times.items()))
+    """Median microseconds. `repeats` says which functions do the work several times in a call."""
+    comparison = jx.compare(functions, *args, **settings)
+    shapes = ", ".join(f"{array.dtype}{list(array.shape)}" for array in args)
+    print(f"\n{figure}: {shapes}\n{comparison}")
+    times = {
+        name: Samples(tuple(1e3 * ms / (repeats or {}).get(name, 1) for ms in timing.samples_ms))
+        for name, timing in comparison.items()
+    }
+    report.figures[f"{figure}_us"] = times
     return {name: samples.median for name, samples in times.items()}
 
 
-def repeated(function: Callable[..., Any], *args: jax.Array) -> Batch:
-    def batch(calls: int) -> None:
-        for _ in range(calls - 1):
-            function(*args)
-        jax.block_until_ready(function(*args))
-
-    return batch
-
-
-def check(name: str, results: Any, expected: Any, tolerance: float) -> None:
-    for result, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
-        if not (error := float(_relative_error(result, wanted))) <= tolerance:
-            raise RuntimeError(f"{name} is wrong by {error:.3g} of the largest value")
-
-
-@jax.jit
-def _relative_error(result: jax.Array, wanted: jax.Array) -> jax.Array:
-    result, wanted = result.astype(jnp.float32), wanted.astype(jnp.float32)
-    return jnp.max(jnp.abs(result - wanted)) / jnp.max(jnp.abs(wanted))
+def jitted(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    return {name: jax.jit(function) for name, function in functions.items()}

@@ -1,13 +1,13 @@
 """What rewriting a kernel costs: for vmap in one launch, and for a traced scalar."""
 
-from collections.abc import Callable
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from race import check, race, record
+from contenders import Step
+from race import jitted, race
 from report import Report
-from timing import Batch, Samples, interleave
 
 import jaxcuda_ext as jx
 
@@ -44,41 +44,28 @@ def run_vmap(report: Report) -> None:
         kernel = module.kernel("add_one_to_rows")
         return kernel(WIDTH, x, jx.Out(x), grid=(blocks, BATCH), block=BLOCK)
 
-    # One launch takes less time than Python needs to dispatch it, so many are chained in one jit.
-    contenders = {
-        "vmap": (jax.vmap(one), CHAINED_CALLS),
-        "batched by hand": (by_hand, CHAINED_CALLS),
-        "lax.map": (lambda x: jax.lax.map(one, x), 1),
-    }
-    batches = {name: _chained(name, *contender) for name, contender in contenders.items()}
-    per_link = {
-        name: Samples(tuple(value / contenders[name][1] for value in samples.values))
-        for name, samples in interleave(batches, rounds=7, batch_seconds=0.04).items()
-    }
-    times = record(report, f"{BATCH:,} kernels of {WIDTH:,} values", per_link)
+    steps = {"vmap": jax.vmap(one), "batched by hand": by_hand}
+    steps["lax.map"] = functools.partial(jax.lax.map, one)
+    # One launch is under the floor of the clock, so many are chained in one jit.
+    links = {"vmap": CHAINED_CALLS, "batched by hand": CHAINED_CALLS, "lax.map": 1}
+    chains = jitted({name: _chained(step, links[name]) for name, step in steps.items()})
+    values = np.random.default_rng(0).integers(1000, size=(BATCH, WIDTH)).astype(np.float32)
+    x = jnp.asarray(values)
+    for name, chain in chains.items():
+        np.testing.assert_array_equal(chain(x), values + links[name], err_msg=name)
+
+    times = race(report, "vmap", chains, x, repeats=links, check=False)
     report.target("vmap / lax.map", times["vmap"] / times["lax.map"], "<=", 1 / 100)
     report.target("vmap / batched by hand", times["vmap"] / times["batched by hand"], "<=", 1.1)
 
 
-def _chained(name: str, add_one: Callable[[jax.Array], jax.Array], links: int) -> Batch:
-    # Donation keeps the addresses, and so XLA's CUDA graph, the same from call to call.
-    @jax.jit(donate_argnums=0)
+def _chained(step: Step, links: int) -> Step:
     def chain(x: jax.Array) -> jax.Array:
         for _ in range(links):
-            x = add_one(x)
+            x = step(x)
         return x
 
-    start = np.random.default_rng(0).integers(1000, size=(BATCH, WIDTH)).astype(np.float32)
-    x = chain(jnp.array(start))
-    check(name, x, start + links, tolerance=0)
-
-    def batch(calls: int) -> None:
-        nonlocal x
-        for _ in range(calls):
-            x = chain(x)
-        x.block_until_ready()
-
-    return batch
+    return chain
 
 
 def run_scalars(report: Report) -> None:
@@ -86,7 +73,6 @@ def run_scalars(report: Report) -> None:
         return module.kernel("scale")(a, x, jx.Out(x), grid=x.size // 4 // BLOCK, block=BLOCK)
 
     x = jax.random.uniform(jax.random.key(0), (SCALED_SIZE,), jnp.float32)
-    functions = {"traced": scale, "static": lambda _, x: scale(1.5, x), "XLA": jnp.multiply}
-    title = f"Scale {x.nbytes >> 20} MiB"
-    times = race(report, title, functions, jnp.float32(1.5), x, batch_seconds=0.06)
+    functions = {"XLA": jnp.multiply, "static": lambda _, x: scale(1.5, x), "traced": scale}
+    times = race(report, "scale", jitted(functions), jnp.float32(1.5), x, rtol=0, atol=0)
     report.target("traced scalar / static", times["traced"] / times["static"], "<", 1.02)

@@ -1,4 +1,4 @@
-"""Interleaved wall-clock timing of asynchronous work."""
+"""Interleaved wall-clock timing, for costs on the host, which jx.compare leaves out."""
 
 import gc
 import statistics
