@@ -48,6 +48,30 @@ class Pieces {
   std::atomic<size_t> next_{0};
 };
 
+// One thread's two chunks, each allocated when first used.
+class Chunks {
+ public:
+  Chunks(size_t transfer_bytes, int ordinal)
+      : bytes_(std::min(transfer_bytes, kChunkBytes)), ordinal_(ordinal) {}
+
+  Block& for_turn(size_t turn) {
+    BlockPtr& chunk = chunks_[turn % chunks_.size()];
+    if (!chunk) chunk = Pool::pinned().allocate_pinned(bytes_, 0, ordinal_);
+    return *chunk;
+  }
+
+  void synchronize() {
+    for (const BlockPtr& chunk : chunks_) {
+      if (chunk) chunk->synchronize();
+    }
+  }
+
+ private:
+  const size_t bytes_;
+  const int ordinal_;
+  std::array<BlockPtr, 2> chunks_;
+};
+
 template <typename Work>
 void on_threads(size_t bytes, Work work) {
   // These futures join when destroyed, so no thread outlives a failure.
@@ -112,19 +136,15 @@ void upload(char* device, const char* host, size_t bytes, const Stream& stream) 
   Pieces pieces(bytes);
   on_threads(bytes, [&] {
     ScopedContext thread_scope(stream.context());
-    std::array<BlockPtr, 2> chunks;
+    Chunks chunks(bytes, stream.ordinal());
     for (size_t turn = 0; auto piece = pieces.next(); ++turn) {
-      BlockPtr& chunk = chunks[turn % 2];
-      if (!chunk)
-        chunk = Pool::pinned().allocate_pinned(std::min(bytes, kChunkBytes), 0, stream.ordinal());
-      chunk->synchronize();
-      std::memcpy(chunk->address(), host + piece->offset, piece->bytes);
-      copy_with(*chunk, device + piece->offset, chunk->address(), piece->bytes, stream);
+      Block& chunk = chunks.for_turn(turn);
+      chunk.synchronize();
+      std::memcpy(chunk.address(), host + piece->offset, piece->bytes);
+      copy_with(chunk, device + piece->offset, chunk.address(), piece->bytes, stream);
     }
     // Without this, transfers queued faster than the link would pin ever more chunks.
-    for (const BlockPtr& chunk : chunks) {
-      if (chunk && bytes > kChunkBytes) chunk->synchronize();
-    }
+    if (bytes > kChunkBytes) chunks.synchronize();
   });
 }
 
@@ -139,18 +159,16 @@ void download(char* host, const char* device, size_t bytes, const Stream& stream
   Pieces pieces(bytes);
   on_threads(bytes, [&] {
     ScopedContext thread_scope(stream.context());
-    std::array<BlockPtr, 2> chunks;
+    Chunks chunks(bytes, stream.ordinal());
     std::optional<Pieces::Piece> arriving;
     for (size_t turn = 0; turn == 0 || arriving; ++turn) {
       const auto piece = pieces.next();
       if (piece) {
-        BlockPtr& chunk = chunks[turn % 2];
-        if (!chunk)
-          chunk = Pool::pinned().allocate_pinned(std::min(bytes, kChunkBytes), 0, stream.ordinal());
-        copy_with(*chunk, chunk->address(), device + piece->offset, piece->bytes, stream);
+        Block& chunk = chunks.for_turn(turn);
+        copy_with(chunk, chunk.address(), device + piece->offset, piece->bytes, stream);
       }
       if (arriving) {
-        Block& chunk = *chunks[(turn + 1) % 2];
+        Block& chunk = chunks.for_turn(turn - 1);
         chunk.synchronize();
         std::memcpy(host + arriving->offset, chunk.address(), arriving->bytes);
       }
