@@ -91,6 +91,27 @@ def test_scalars_move_as_they_do_in_jax(value):
     check_both_ways(value)
 
 
+@pytest.mark.parametrize("size", [3, LARGE])
+def test_a_transfer_counts_as_explicit(size):
+    with jax.transfer_guard("disallow"):
+        result = jx.to_host(jx.to_device(noise(size)))
+    assert_same(result, noise(size))
+
+
+@pytest.mark.parametrize("dtype", [object, "U3", ">f4", "i4,i4", "datetime64[s]"])
+def test_a_dtype_that_jax_lacks_is_refused(dtype):
+    with pytest.raises(TypeError, match="not a valid JAX"):
+        jx.to_device(np.zeros(3, dtype))
+
+
+@pytest.mark.parametrize("size", [4, LARGE])
+def test_a_mesh_in_context_does_not_change_a_transfer(size):
+    with jax.set_mesh(jax.make_mesh((1,), ("x",))):
+        moved = jx.to_device(noise(size))
+    assert moved.devices() == {jax.local_devices()[0]}
+    assert_same(moved, noise(size))
+
+
 def test_pytrees_keep_their_structure():
     pair = collections.namedtuple("Pair", "left right")
     tree = {"a": [noise(LARGE), None], "b": pair(np.int32(2), jnp.arange(3)), "c": ()}

@@ -7,6 +7,8 @@ import jax
 import pytest
 from jax.experimental import topologies
 
+from jaxcuda_ext._runtime import backend
+
 _H100 = """
 gpu_device_info {
   threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
@@ -33,7 +35,7 @@ def devices():
 
 
 def array(shape, dtype="float32"):
-    sharding = jax.sharding.SingleDeviceSharding(devices()[0])
+    sharding = backend.sharding_on(devices()[0])
     return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
 

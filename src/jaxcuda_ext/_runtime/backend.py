@@ -1,5 +1,6 @@
 """Everything that the runtime needs from JAX's GPU backend."""
 
+import functools
 import operator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -66,9 +67,18 @@ def device_at(ordinal: int) -> Device:
     raise NoDeviceError(f"JAX does not use GPU {ordinal}; it has {gpus()}.")
 
 
+@functools.cache
+def sharding_on(device: Device) -> jax.sharding.Sharding:
+    # Newer jax deprecates the class for a function.
+    module: Any = jax.sharding
+    make = getattr(module, "make_single_device_sharding", None) or module.SingleDeviceSharding
+    sharding: jax.sharding.Sharding = make(device)
+    return sharding
+
+
 def compute_stream(ordinal: int) -> int:
     """The handle of the stream on which XLA runs this GPU's computations."""
-    sharding = jax.sharding.SingleDeviceSharding(device_at(ordinal))
+    sharding = sharding_on(device_at(ordinal))
     probe = jax.ffi.ffi_call(STREAM_PROBE_TARGET, jax.ShapeDtypeStruct((2,), np.uint32))
 
     def run() -> int:

@@ -67,7 +67,15 @@ def _leaf_to_device(leaf: Any, target: Any) -> Any:
             elif _is_gpu_memory(target):
                 return _upload_shards(leaf, target)
     # JAX may read its source after it returns, or on the CPU keep it.
-    return jax.device_put(leaf.copy(), target)
+    return _put(leaf.copy(), target)
+
+
+def _put(array: HostArray, target: Any) -> Any:
+    """`jax.device_put` by a route with half the overhead, which a transfer guard would refuse."""
+    is_guarded = jax.transfer_guard_host_to_device.value not in (None, "allow")
+    if is_guarded or isinstance(target, jax.sharding.Sharding):
+        return jax.device_put(array, target)
+    return jax.make_array_from_callback(array.shape, backend.sharding_on(target), lambda _: array)
 
 
 def _is_gpu_memory(sharding: jax.sharding.Sharding) -> bool:
