@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from contenders import OURS, Step, import_peer, load_with_cupy
+from contenders import OURS, Step, cupy_stream, load_with_cupy
 from kernels import ADD_ONE_WIDE, compile_with_nvrtc
 from race import race
 from report import Report
@@ -38,7 +38,7 @@ def _from_jax(cubin: bytes) -> Step:
 
 def _from_cupy(cubin: bytes) -> Step:
     """Uses XLA's stream and allocator, so that only the launcher differs."""
-    stream = import_peer("cupy").cuda.ExternalStream(jx.Stream.xla().handle)
+    stream = cupy_stream(jx.Stream.xla().handle)
     kernel = load_with_cupy(cubin, "add_one_wide")
     out = jnp.full(SIZE, jnp.nan, jnp.float32).block_until_ready()
 

@@ -22,7 +22,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from command import make_parser, run_sections
-from contenders import import_peer
+from contenders import cupy_stream, import_peer
 from report import Report, print_table
 
 import jaxcuda_ext as jx
@@ -95,8 +95,7 @@ def _do_bench_ms(call: Callable[[], object], stream: jx.Stream) -> float:
 
 
 def _cupyx_ms(call: Callable[[], object], stream: jx.Stream) -> float:
-    cuda = import_peer("cupy").cuda
-    with cuda.Stream.null if stream.is_default else cuda.ExternalStream(stream.handle):
+    with cupy_stream(0 if stream.is_default else stream.handle):
         times = import_peer("cupyx.profiler").benchmark(call, name="spin", n_repeat=30, n_warmup=3)
     return 1e3 * float(np.median(times.gpu_times))
 

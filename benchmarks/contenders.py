@@ -4,7 +4,7 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import jax
@@ -104,9 +104,8 @@ def jax_tvm_ffi() -> Step:
 
 
 def cupy_callback(*, graphs: bool) -> Step:
-    cupy = import_peer("cupy")
     add_one = load_with_cupy(compile_with_nvrtc(ADD_ONE, "cubin"), "add_one")
-    borrow_stream = functools.cache(cupy.cuda.ExternalStream)
+    borrow_stream = functools.cache(cupy_stream)
 
     # Bare addresses spare CuPy the cost of wrapping each buffer in an array.
     def launch(context: Any, out: Any, x: Any) -> None:
@@ -114,6 +113,15 @@ def cupy_callback(*, graphs: bool) -> Step:
         add_one((1,), (TINY_SIZE,), addresses, stream=borrow_stream(context.stream))
 
     return buffer_callback(launch, _RESULT, command_buffer_compatible=graphs)
+
+
+def cupy_stream(handle: int) -> Any:
+    cuda = import_peer("cupy").cuda
+    if not handle:
+        return cuda.Stream.null
+    if hasattr(cuda.Stream, "from_external"):  # from CuPy 14
+        return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+    return cuda.ExternalStream(handle)
 
 
 def load_with_cupy(cubin: bytes, name: str) -> Any:
