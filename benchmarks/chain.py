@@ -1,6 +1,7 @@
 """The cost of a kernel inside a large jitted function."""
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Mapping
 
@@ -13,11 +14,14 @@ from timing import Samples, interleave
 
 KERNELS = 200
 ROUNDS = 45
+PAIRED_ROUNDS = 151
 # For each mode: how many arrays there are, and whether every call moves on to the next.
 # XLA keeps the captures for the 16 latest sets of addresses, so a ring of 256 never finds one.
 MODES = {"same buffers": (7, False), "new buffers": (256, True)}
 # A ratio up to this counts as level.
 LEVEL = 1.02
+
+Chains = Mapping[str, jax.stages.Compiled]
 
 
 class Ring:
@@ -75,26 +79,47 @@ def run(report: Report) -> None:
         with report.attempt(name):
             functions[name] = _checked_chain(set_up(), contenders.COMPILER_OPTIONS.get(name))
 
-    times = {}
-    for mode, settings in MODES.items():
-        ring = Ring(*settings)
-        times[mode] = interleave(
-            {name: functools.partial(ring.run, function) for name, function in functions.items()},
-            rounds=ROUNDS,
-            batch_seconds=0.02,
-            units_per_call=KERNELS,
-            before_round=ring.move_on,
-        )
-        ring.check()
-
+    times = {mode: _measure(functions, mode, ROUNDS) for mode in MODES}
     report.figures["chain_us_per_kernel"] = times
     print_table(
         (f"µs per kernel, {KERNELS} in one jit", *times),
         [(name, *(times[mode][name] for mode in times)) for name in functions],
     )
-    _compare(report, times, "same buffers", [contenders.XLA], "<=", 1.15)
-    _compare(report, times, "same buffers", list(contenders.FFI_PEERS), "<=", LEVEL)
-    _compare(report, times, "new buffers", list(contenders.FFI_PEERS), "<", 1)
+    for mode, rivals, relation, limit in (
+        ("same buffers", [contenders.XLA], "<=", 1.15),
+        ("same buffers", list(contenders.FFI_PEERS), "<=", LEVEL),
+        ("new buffers", list(contenders.FFI_PEERS), "<", 1),
+    ):
+        medians = {name: times[mode][name].median for name in rivals if name in functions}
+        if contenders.OURS not in functions or not medians:
+            print(f"No ratio for {mode}: it needs {contenders.OURS} and one of {'; '.join(rivals)}")
+            continue
+        best = min(medians, key=medians.__getitem__)
+        rival = f"best FFI peer ({best})" if len(rivals) > 1 else best
+        ratio = _paired_ratio(functions, mode, best)
+        report.target(f"chain, {mode} / {rival}", ratio, relation, limit)
+
+
+def _measure(functions: Chains, mode: str, rounds: int) -> dict[str, Samples]:
+    ring = Ring(*MODES[mode])
+    times = interleave(
+        {name: functools.partial(ring.run, function) for name, function in functions.items()},
+        rounds=rounds,
+        batch_seconds=0.02,
+        units_per_call=KERNELS,
+        before_round=ring.move_on,
+    )
+    ring.check()
+    return times
+
+
+def _paired_ratio(functions: Chains, mode: str, rival: str) -> float:
+    """From neighbouring batches, since a host's speed can change by half within a whole round."""
+    pair = {name: functions[name] for name in (contenders.OURS, rival)}
+    ours, theirs = _measure(pair, mode, PAIRED_ROUNDS).values()
+    ratios = Samples(tuple(map(operator.truediv, ours.values, theirs.values)))
+    print(f"Paired with {rival}, {mode}: {ratios}")
+    return ratios.median
 
 
 def _checked_chain(step: contenders.Step, options: dict[str, bool] | None) -> jax.stages.Compiled:
@@ -105,22 +130,3 @@ def _checked_chain(step: contenders.Step, options: dict[str, bool] | None) -> ja
     ring.run(compiled, 3)
     ring.check()
     return compiled
-
-
-def _compare(
-    report: Report,
-    times: Mapping[str, Mapping[str, Samples]],
-    mode: str,
-    rivals: list[str],
-    relation: str,
-    limit: float,
-) -> None:
-    medians = {name: samples.median for name, samples in times[mode].items()}
-    measured = [name for name in rivals if name in medians]
-    if contenders.OURS not in medians or not measured:
-        print(f"No ratio for {mode}: it needs {contenders.OURS} and one of {'; '.join(rivals)}")
-        return
-    best = min(measured, key=medians.__getitem__)
-    rival = f"best FFI peer ({best})" if len(rivals) > 1 else best
-    ratio = medians[contenders.OURS] / medians[best]
-    report.target(f"chain, {mode} / {rival}", ratio, relation, limit)
