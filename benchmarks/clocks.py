@@ -24,12 +24,14 @@ import numpy as np
 from command import make_parser, run_sections
 from contenders import cupy_stream, import_peer
 from report import Report, print_table
+from timing import Samples
 
 import jaxcuda_ext as jx
 
 _SPINS_US = (5, 50, 500, 5000)
 _SCAN_STEPS = 24
 _MATRIX = 1024
+_CUPTI_CALLS = 30
 
 _KERNELS = jx.Module.from_source("""
 __device__ unsigned long long now() {
@@ -222,11 +224,21 @@ def cupti(report: Report) -> None:
     ours = jx.benchmark(f, *matrices, flops=2 * 4096**3)
     cold = jx.benchmark(f, *matrices, cold=True, budget_seconds=0.2)
     print(f"\n{ours}\nWith a cold L2: {cold.median_ms:.4f} ms")
-    _, times = profiler.measure(f, iterations=30)(*matrices)
-    theirs = statistics.median(times)
-    print(f"CUPTI: {theirs:.4f} ms")
-    report.figures["matmul"] = {"warm": ours.to_dict(), "cold": cold.to_dict(), "cupti_ms": times}
-    report.target("% from CUPTI on a matmul", 100 * abs(ours.median_ms / theirs - 1), "<=", 3)
+    # The kernel itself is slower on a GPU that was idle, which is how benchmark runs it.
+    single = [profiler.measure(f)(*matrices)[1] for _ in range(_CUPTI_CALLS)]
+    _, queued = profiler.measure(f, iterations=_CUPTI_CALLS)(*matrices)
+    times = {
+        name: Samples(tuple(1e3 * ms for ms in samples_ms))
+        for name, samples_ms in (
+            ("jx.benchmark", ours.samples_ms),
+            ("CUPTI, single calls", single),
+            ("CUPTI, calls back to back", queued),
+        )
+    }
+    print_table(("Matmul", "µs"), list(times.items()))
+    report.figures["matmul_us"] = times
+    ratio = times["jx.benchmark"].median / times["CUPTI, single calls"].median
+    report.target("% from CUPTI on a matmul", 100 * abs(ratio - 1), "<=", 3)
 
 
 # CUPTI goes last, since it may slow the process's launches from then on.
