@@ -184,3 +184,14 @@ def test_forward_mode_works_through_custom_jvp():
     f.defjvp(lambda primals, tangents: (f(*primals), double(*tangents)))
     jacobian = jax.jit(jax.vmap(jax.jacfwd(jax.checkpoint(f))))(jnp.ones((2, 3)))
     assert_array_equal(jacobian, np.tile(2 * np.eye(3), (2, 1, 1)))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, jax.vmap])
+def test_reverse_mode_through_a_kernel_tangent_names_the_fix(wrap):
+    def double(x):
+        return kernels.kernel("saxpy")(x.size, 1.0, x, x, jx.Out(x), grid=1, block=x.size)
+
+    f = jax.custom_jvp(double)
+    f.defjvp(lambda primals, tangents: (f(*primals), double(*tangents)))
+    with pytest.raises(jx.SignatureError, match=r"saxpy cannot be transposed.*custom_vjp"):
+        jax.grad(lambda x: wrap(f)(x).sum())(jnp.ones((2, 4)))

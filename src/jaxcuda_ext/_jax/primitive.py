@@ -77,8 +77,16 @@ def _refuse_derivative(*_: Any, plan: LaunchPlan, mapped: Mapped) -> NoReturn:
     )
 
 
+def _refuse_transpose(*_: Any, plan: LaunchPlan, mapped: Mapped) -> NoReturn:
+    raise SignatureError(
+        f"Kernel {plan.kernel.name} cannot be transposed, so a jax.custom_jvp that passes tangents "
+        "through it gives forward mode only. For jax.grad, use jax.custom_vjp."
+    )
+
+
 launch_p.def_impl(_run)
 launch_p.def_abstract_eval(_result_types)
 batching.primitive_batchers[launch_p] = _batch
 ad.primitive_jvps[launch_p] = _refuse_derivative
+ad.primitive_transposes[launch_p] = _refuse_transpose
 mlir.register_lowering(launch_p, lower_batch)
