@@ -121,19 +121,20 @@ def test_the_instruments_assemble(name, count, arch):
 @pytest.mark.parametrize(
     ("gate_holds", "late_ms", "method", "median_ms"),
     [
-        ([True], 0, "gated events", 0.75),
-        ([False] + [True] * 10_000, 0, "gated events", 0.75),
-        ([False], 0, "events", 5),
-        ([True, False], 0, "events", 5),
-        ([True], 9, "wall clock", 7),
+        ([True], [0], "gated events", 0.75),
+        ([False] + [True] * 10_000, [0], "gated events", 0.75),
+        ([False], [0], "events", 5),
+        ([True, False], [0], "events", 5),
+        ([True], [9], "wall clock", 7),
+        ([True], [9, 9, 9, 9, 0], "gated events", 0.75),
     ],
-    ids=["queued", "one stall", "waits", "waits every other time", "another stream"],
+    ids=["queued", "one stall", "waits", "waits every other time", "another stream", "busy host"],
 )
 def test_the_method_follows_the_readings(monkeypatch, gate_holds, late_ms, method, median_ms):
     def script(name, method, ms, validity=(True,)):
-        valid = itertools.cycle(validity)
+        valid, late = itertools.cycle(validity), itertools.cycle(late_ms)
         clock = mock.Mock(method=method, floor_ms=lambda: 0.25)
-        clock.read = lambda _: clocks.Reading(ms, 0.1, late_ms, next(valid))
+        clock.read = lambda _: clocks.Reading(ms, 0.1, next(late), next(valid))
         monkeypatch.setattr(sampling, name, lambda *_: clock)
 
     script("GatedClock", clocks.GATED, 1, gate_holds)
@@ -141,7 +142,7 @@ def test_the_method_follows_the_readings(monkeypatch, gate_holds, late_ms, metho
     script("WallClock", clocks.WALL, 7)
     monkeypatch.setattr(sampling, "_gpu_of", lambda *_: (0, ""))
     monkeypatch.setattr(instruments, "peak_gb_per_s", lambda _: None)
-    timing = quick(lambda: None)
+    timing = jx.benchmark(lambda: None, budget_seconds=0)
     assert (timing.method, set(timing.samples_ms)) == (method, {median_ms})
     assert bool(timing.reason) == (method != "gated events")
 

@@ -1,5 +1,6 @@
 """Chooses the clock that suits a function, and takes samples until there are enough."""
 
+import itertools
 import random
 import statistics
 import time
@@ -23,6 +24,7 @@ _FEWEST_SAMPLES, _FEWEST_STABLE_SAMPLES, _MOST_SAMPLES = 3, 30, 10_000
 _STABLE_ERROR = 0.0025  # of the median
 _LEAST_PATIENCE_MS, _MOST_PATIENCE_MS = 25.0, 250.0
 _LATE_MS = 2.0  # well above what it costs to wake the waiting thread
+_LATE_CHECKS = 8
 
 
 class Sampler:
@@ -57,7 +59,9 @@ class Sampler:
             readings.append(self._read())
         if self._ordinal is None:
             return
-        if all(r.late_ms > _LATE_MS for r in readings) and self._read().late_ms > _LATE_MS:
+        # A busy machine makes some results late. Work on another stream makes all of them so.
+        further = (self._read() for _ in range(_LATE_CHECKS))
+        if all(reading.late_ms > _LATE_MS for reading in itertools.chain(readings, further)):
             self._use(WallClock(), "The results come from outside XLA's stream, as copies do.")
         else:
             patience_ms = _LEAST_PATIENCE_MS + 2 * min(reading.host_ms for reading in readings)
