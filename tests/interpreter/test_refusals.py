@@ -97,4 +97,4 @@ def test_a_kernel_that_requires_a_cluster_is_refused():
 def test_a_cubin_with_no_ptx_is_refused():
     cubin = SourceUnit("__global__ void plain(int n, int* out) {}").kernel("plain", "sm_80").cubin
     with pytest.raises(jx.CompileError, match=r"plain.*no PTX"):
-        call(jx.Module.from_cubin(cubin).kernel("plain"))
+        call(jx.Module.from_cubin(cubin, arch="sm_80").kernel("plain"))
