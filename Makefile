@@ -3,7 +3,7 @@
 #   make demo      run examples/quickstart.py
 #   make test      run the tests, then tests/runtime on the stand-in driver; or pytest PYTEST_ARGS
 #   make sanitize  run the C++ runtime under the address, undefined-behaviour and thread sanitizers
-#   make bench   run every benchmark; all but the last need a GPU
+#   make bench     run every benchmark, nearly all on a GPU, and redraw the figures in the docs
 #   make lint      ruff, mypy and clang-format
 #   make stub      regenerate the type stub of the C++ core; use Python 3.11
 #
@@ -48,8 +48,8 @@ ifeq ($(PYTEST_ARGS),)
 endif
 
 bench: $(VENV)/.project
-	@status=0; for name in launch transfers transformations clocks interpreter; do \
-		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+	$(INSTALL) matplotlib
+	$(BIN)/python benchmarks/run_all.py
 
 sanitize: $(VENV)/.project
 	PYTHONPATH=tests $(BIN)/python tests/native/sanitize.py

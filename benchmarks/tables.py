@@ -1,0 +1,176 @@
+"""Turns a benchmark's JSON results into Markdown."""
+
+import statistics
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+Results = Mapping[str, Any]
+
+HEADLINE_SOURCES = ("launch", "transfers", "transformations")
+_WIDTH = 100
+_OURS = "jaxcuda_ext"
+_UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+_SHOWN_VERSIONS = ("driver", "jax", "torch", "triton", "jax-triton", "jax-tvm-ffi", "cupy")
+
+
+def section(name: str, report: Results) -> str:
+    parts = [_machine(report["machine"]), *TABLES[name](report["figures"]), _targets(report)]
+    return "\n\n".join(parts)
+
+
+def headline(reports: Mapping[str, Results]) -> str:
+    launch, transfers, transformations = (reports[name]["figures"] for name in HEADLINE_SOURCES)
+    kernel = _median(launch["chain_us_per_kernel"]["same buffers"][_OURS])
+    batch = _median(transformations["vmap_us"]["vmap"])
+    rates = copy_rates(transfers)["To the host"]
+    ours, theirs = (rates[name][256 << 20] for name in ("to_host", "np.asarray"))
+    return _paragraph(
+        f"On an {reports['launch']['machine']['card']}, a kernel inside a large `jit` costs "
+        f"{kernel:.1f} µs, `vmap` of 1,024 small kernels takes {batch:.1f} µs, and `to_host` moves "
+        f"{ours:.0f} GB/s where `np.asarray` moves {theirs:.1f}."
+    )
+
+
+def copy_rates(figures: Results) -> dict[str, dict[str, dict[int, float]]]:
+    """GB/s by direction, contender and bytes."""
+    rates: dict[str, dict[str, dict[int, float]]] = {}
+    for label, times in figures["copy_us"].items():
+        direction, size = label.split(", ")
+        nbytes = int(size[:-1]) * _UNITS[size[-1]]
+        for name, samples in times.items():
+            row = rates.setdefault(direction, {}).setdefault(name, {})
+            row[nbytes] = nbytes / _median(samples) / 1e3
+    return rates
+
+
+def _launch(figures: Results) -> Iterable[str]:
+    yield _medians("One call, queued among many", "µs", figures["call_us"])
+    same, new = (figures["chain_us_per_kernel"][f"{kind} buffers"] for kind in ("same", "new"))
+    yield _table(
+        ("µs per kernel, 200 tiny kernels in one jit", "Same buffers", "New buffers each call"),
+        [(name, _median(same[name]), _median(new[name])) for name in same],
+    )
+    yield _medians("One cubin that reads and writes 1 GiB", "µs", figures["bandwidth_us"])
+    yield _table(
+        ("Source to first result, one sample", "ms", "Compilations"),
+        [
+            (label, 1e3 * run["total"], run["compilations"])
+            for label, run in (
+                ("Empty cache", figures["startup_seconds"]["cold"]),
+                ("Second process", figures["startup_seconds"]["warm"]),
+            )
+        ],
+    )
+
+
+def _transfers(figures: Results) -> Iterable[str]:
+    for direction, rates in copy_rates(figures).items():
+        yield _table(
+            (f"{direction}, GB/s", "1 MiB", "256 MiB", "2 GiB"),
+            [(name, row[1 << 20], row[256 << 20], row[2 << 30]) for name, row in rates.items()],
+        )
+    yield _medians("One step and its 256 MiB batch", "µs", figures["prefetch_us_per_step"])
+    calls = {
+        f"{operation}, {name}": samples
+        for operation, times in figures["overhead_us"].items()
+        for name, samples in times.items()
+    }
+    yield _medians("One call", "µs", calls)
+
+
+def _transformations(figures: Results) -> Iterable[str]:
+    rows = (
+        ("`vmap` of 1,024 small kernels", "vmap", "vmap", "batched by hand"),
+        ("The same", "vmap", "vmap", "lax.map"),
+        ("Scaling 512 MiB by a traced scalar", "scale", "traced", "static"),
+        ("Linear recurrence, f32[16, 4096, 2048]", "recurrence", "kernel", "XLA"),
+        ("Histogram of 2^26 int32", "histogram", "kernel", "XLA"),
+        ("RMSNorm forward, bf16[32768, 4096]", "rms_norm_forward", "kernel", "XLA"),
+        ("RMSNorm backward", "rms_norm_backward", "kernel", "XLA"),
+    )
+    yield _table(
+        ("Work", "µs", "Beside", "µs"),
+        [
+            (label, _median(times[ours]), other, _median(times[other]))
+            for label, figure, ours, other in rows
+            for times in [figures[f"{figure}_us"]]
+        ],
+    )
+
+
+def _clocks(figures: Results) -> Iterable[str]:
+    errors = dict(figures["spin"]["errors_us"])
+    errors["jx.timed, in a scan"] = {
+        us: statistics.median(row) for us, row in figures["timed, errors_us"].items()
+    }
+    yield _table(
+        ("Error in µs, on a spin of", *(f"{int(us):,} µs" for us in figures["spin"]["truth_us"])),
+        [(name, *(f"{error:+.1f}" for error in row.values())) for name, row in errors.items()],
+    )
+    yield _medians("A bfloat16 matmul of 4096³", "µs", figures["matmul_us"])
+
+
+def _interpreter(figures: Results) -> Iterable[str]:
+    yield _table(
+        ("Kernel", "Threads", "Seconds", "Working MiB"),
+        [
+            (name, run["threads"], run["seconds"], run["working_mib"])
+            for name, runs in figures.items()
+            for run in runs
+        ],
+    )
+
+
+TABLES: dict[str, Callable[[Results], Iterable[str]]] = {
+    "launch": _launch,
+    "transfers": _transfers,
+    "transformations": _transformations,
+    "clocks": _clocks,
+    "interpreter": _interpreter,
+}
+
+
+def _machine(machine: Mapping[str, str]) -> str:
+    place = f"{machine['cores']} CPU cores" if "cores" in machine else f"an {machine['card']}"
+    versions = [
+        f"{name} {version}"
+        for name, version in machine.items()
+        if name.partition("-cuda")[0] in _SHOWN_VERSIONS
+    ]
+    return _paragraph(f"Measured on {place}, with {', '.join(versions)}.")
+
+
+def _targets(report: Results) -> str:
+    targets = report["targets"]
+    missed = [
+        f"- Missed: {t['name'].strip()} is {t['value']:.3f}, for a target of {t['limit']:.3g}."
+        for t in targets
+        if not t["met"]
+    ]
+    return "\n".join([f"Targets met: {len(targets) - len(missed)} of {len(targets)}.", *missed])
+
+
+def _median(samples: Results) -> float:
+    return statistics.median(samples["values"])
+
+
+def _medians(title: str, unit: str, times: Results) -> str:
+    return _table((title, unit), [(name, _median(samples)) for name, samples in times.items()])
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
+    lines = [f"| {' | '.join(map(_cell, row))} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int) or value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, _WIDTH, break_on_hyphens=False)
