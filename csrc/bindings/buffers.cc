@@ -98,13 +98,13 @@ void bind_buffers(nb::module_& module) {
   module.def(
       "export_array",
       [](DeviceBuffer& buffer, const std::vector<int64_t>& shape, uint8_t code, uint8_t bits,
-         nb::handle stream, StreamRef& consumer) {
+         nb::handle stream, const std::vector<StreamRef>& consumers) {
         const BlockPtr block = buffer.block();
-        block->share_with(consumer.stream);
+        for (const StreamRef& consumer : consumers) block->share_with(consumer.stream);
         return export_dlpack(block, shape, code, bits, stream);
       },
-      "buffer"_a, "shape"_a, "code"_a, "bits"_a, "stream"_a.none(), "consumer"_a,
-      "A DLPack capsule of a typed array, which will be used on the `consumer` stream.");
+      "buffer"_a, "shape"_a, "code"_a, "bits"_a, "stream"_a.none(), "consumers"_a,
+      "A DLPack capsule of a typed array, which may be used on the `consumers` streams.");
 }
 
 }  // namespace jx

@@ -99,6 +99,7 @@ bool try_launch(Launcher& self, const nb::tuple& args, nb::handle grid, nb::hand
   }
   for (const BlockPtr& used : blocks) used->use_on(on.stream);
   self.kernel.launch(plan, {}, on.stream);
+  for (const BlockPtr& used : blocks) used->use_on(on.stream);
   return true;
 }
 

@@ -12,9 +12,17 @@
 namespace jx {
 namespace {
 
-void* release_gil() {
-  return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+// PyGILState_Check always says yes once the process has made a subinterpreter.
+bool holds_gil() {
+#if PY_VERSION_HEX >= 0x030D0000
+  const PyThreadState* running = PyThreadState_GetUnchecked();
+#else
+  const PyThreadState* running = _PyThreadState_UncheckedGet();
+#endif
+  return running != nullptr && running == PyGILState_GetThisThreadState();
 }
+
+void* release_gil() { return Py_IsInitialized() && holds_gil() ? PyEval_SaveThread() : nullptr; }
 
 void acquire_gil(void* state) {
   try {

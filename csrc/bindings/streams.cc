@@ -42,9 +42,11 @@ void bind_streams(nb::module_& module) {
           "handle",
           [](StreamRef& self) { return reinterpret_cast<uintptr_t>(self.stream->handle()); })
       .def_prop_ro("ordinal", [](StreamRef& self) { return self.stream->ordinal(); })
+      .def(
+          "share", [](StreamRef& self) { return self; }, "Another hold on the same stream.")
       .def_prop_ro(
           "is_shared", [](StreamRef& self) { return self.stream.use_count() > 1; },
-          "Whether a block, a pool or a kernel still refers to it.")
+          "Whether another hold, a block, a pool or a kernel still refers to it.")
       .def("synchronize", [](StreamRef& self) { self.stream->synchronize(); })
       .def("done", [](StreamRef& self) { return self.stream->done(); })
       .def("wait", [](StreamRef& self, EventRef& event) { self.stream->wait(*event.event); })

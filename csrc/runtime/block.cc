@@ -29,9 +29,10 @@ StreamPtr Block::last_stream() {
 }
 
 void Block::use_on(const StreamPtr& stream) {
-  const StreamPtr last = last_stream();
-  if (last == stream) return;
-  stream->wait(*last);
+  if (std::unique_lock turn(turn_mutex_, std::try_to_lock); turn && last_stream() == stream) return;
+  Blocking blocking;
+  std::lock_guard turn(turn_mutex_);
+  stream->wait(*last_stream());
   std::lock_guard lock(mutex_);
   last_ = stream == home_ ? nullptr : stream;
 }

@@ -119,7 +119,8 @@ class Block {
   // Device memory only: the stream it was allocated for.
   const StreamPtr& home() const { return home_; }
 
-  // Device memory: call before queuing work that uses the block. That work will follow its last.
+  // Device memory: call before queuing work that uses the block, so that it follows the last use.
+  // Call again afterwards: another thread may have come between, and later uses must follow both.
   void use_on(const StreamPtr& stream);
   // Work that cannot be tracked may use the block on `stream`, up to the moment it is freed.
   void share_with(const StreamPtr& stream);
@@ -137,6 +138,7 @@ class Block {
   Chunk* const chunk_;
   const StreamPtr home_;
 
+  std::mutex turn_mutex_;  // held while the block passes from one stream to another
   std::mutex mutex_;
   StreamPtr last_;  // null while that is home_
   std::vector<StreamPtr> sharers_;

@@ -60,9 +60,12 @@ class Stream:
     def handle(self) -> int: ...
     @property
     def ordinal(self) -> int: ...
+    def share(self) -> Stream:
+        """Another hold on the same stream."""
+
     @property
     def is_shared(self) -> bool:
-        """Whether a block, a pool or a kernel still refers to it."""
+        """Whether another hold, a block, a pool or a kernel still refers to it."""
 
     def synchronize(self) -> None: ...
     def done(self) -> bool: ...
@@ -126,10 +129,10 @@ def export_array(
     code: int,
     bits: int,
     stream: object | None,
-    consumer: Stream,
+    consumers: Sequence[Stream],
 ) -> CapsuleType:
     """
-    A DLPack capsule of a typed array, which will be used on the `consumer` stream.
+    A DLPack capsule of a typed array, which may be used on the `consumers` streams.
     """
 
 class HostMemory:

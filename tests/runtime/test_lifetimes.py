@@ -146,3 +146,31 @@ def test_a_blocking_call_lets_other_threads_run(gate, block):
     finally:
         sys.setswitchinterval(interval)
         thread.join()
+
+
+def test_exit_is_clean_while_a_loader_is_busy_in_jax(run_script):
+    result = run_script("""
+        import jax, numpy as np, threading, jaxcuda_ext as jx
+        is_busy = threading.Event()
+        def loader():
+            yield np.ones(4, np.float32)
+            double = jax.jit(lambda x: 2 * x)
+            while True:
+                np.asarray(double(np.ones(1000, np.float32)))
+                is_busy.set()
+        for batch in jx.prefetch(loader()):
+            assert is_busy.wait(60)
+            break
+    """)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_process_that_has_made_a_subinterpreter_can_copy(run_script):
+    name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    pytest.importorskip(name)
+    result = run_script(f"""
+        import {name} as interpreters, numpy as np, jaxcuda_ext as jx
+        interpreters.destroy(interpreters.create())
+        print(jx.to_host(jx.to_device(np.ones(1 << 20, np.int32))).sum())
+    """)
+    assert result.stdout == f"{1 << 20}\n"

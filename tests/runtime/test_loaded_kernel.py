@@ -1,4 +1,5 @@
 import datetime
+import functools
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -214,3 +215,62 @@ def test_variables_persist_in_each_loaded_kernel_but_never_in_jit(module):
         assert jitted().tolist() == [11]
         assert count(first) == 13
     assert jitted().tolist() == [11]
+
+
+@pytest.mark.parametrize("wrap", [lambda n: n, np.int32], ids=["native", "checked in Python"])
+def test_a_buffer_that_two_threads_read_is_not_reused_before_both_are_done(
+    standin, module, gate, wrap
+):
+    pool, home, streams = jx.device_pool(), jx.Stream(), [jx.Stream(), jx.Stream()]
+    kernels = [module.kernel("scale").load() for _ in streams]
+    outs = [pool.allocate(VALUES.nbytes, stream) for stream in streams]
+    for kernel, stream, out in zip(kernels, streams, outs, strict=True):
+        kernel.launch(0, 2.0, out, out, stream=stream, **ONE_BLOCK)
+    standin.set_patience(0)
+    together = threading.Barrier(2)
+
+    def read(kernel, stream, out):
+        together.wait()
+        kernel.launch(wrap(8), 2.0, x, out, stream=stream, **ONE_BLOCK)
+
+    with ThreadPoolExecutor(2) as threads:
+        for _ in range(200):
+            with pool.allocate(VALUES.nbytes, home) as x:
+                address = x.handle
+                gate.hold(streams[0])
+                list(threads.map(read, kernels, streams, outs))
+            with pool.allocate(VALUES.nbytes, home) as successor:
+                is_reused = successor.handle == address
+            gate.release()
+            assert not is_reused
+            for stream in streams:
+                stream.synchronize()
+
+
+def test_a_use_that_comes_in_the_middle_of_a_launch_does_not_hide_it(standin, scale, out, gate):
+    standin.set_patience(0)
+    pool, home, slow, quick = jx.device_pool(), jx.Stream(), jx.Stream(), jx.Stream()
+    x, interface = pool.allocate(VALUES.nbytes, home), Foreign(out).__cuda_array_interface__
+
+    class Interrupting:
+        """Does what another thread might, after `x` has been passed and before the launch."""
+
+        @functools.cached_property
+        def __cuda_array_interface__(self):
+            jx.PinnedBuffer(x.nbytes).copy_from(x, stream=quick, wait=True)
+            gate.hold(slow)
+            return interface
+
+    scale.launch(8, 2.0, x, Interrupting(), stream=slow, **ONE_BLOCK)
+    address = x.handle
+    x.close()
+    is_reused = pool.allocate(VALUES.nbytes, home).handle == address
+    gate.release()
+    assert not is_reused
+
+
+def test_a_0d_array_is_not_taken_for_a_pointer_where_the_code_does_not_say(out):
+    ptx = ".version 7.0 .target sm_80 .address_size 64 .entry idle(.param .u64 n) { ret; }"
+    idle = jx.Module.from_ptx(ptx).kernel("idle").load()
+    with pytest.raises(jx.SignatureError, match="either a pointer or a number"):
+        idle.launch(Foreign(out, shape=(), typestr="<i8"), grid=1, block=1)

@@ -1,4 +1,5 @@
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -204,3 +205,50 @@ def test_jitted_work_runs_on_the_default_current_stream(gate):
     assert not y.is_ready()
     gate.release()
     np.testing.assert_array_equal(y, 4)
+
+
+def test_a_block_starts_after_the_stream_of_its_own_device(standin, gate):
+    standin.set_patience(0)
+    stream = jx.Stream(1)
+    gate.hold(jx.Stream.xla(1))
+    with stream:
+        ran_early = stream.done
+        gate.release()
+    assert not ran_early
+
+
+def test_a_generator_may_leave_its_block_in_another_thread():
+    stream = jx.Stream()
+
+    def suspended():
+        with stream:
+            yield
+
+    generator = suspended()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(next, generator).result()
+        generator.close()
+        assert thread.submit(jx.Stream.current).result() is jx.Stream.xla()
+    stream.close()
+    assert stream.closed
+
+
+def test_a_borrowed_stream_lives_while_it_is_used_whatever_else_is_borrowed():
+    class Foreign:
+        def __init__(self):
+            self.stream = jx.Stream()
+            self.cuda_stream = self.stream.handle
+
+    owner = Foreign()
+    alive, borrowed = weakref.ref(owner), jx.Stream.from_handle(owner)
+    assert jx.Stream.from_handle(owner) is borrowed
+    del owner
+    jx.Stream.from_handle(Foreign())
+    buffer = jx.device_pool().allocate(8, borrowed)
+    del borrowed
+    jx.Stream.from_handle(Foreign())
+    assert alive() is not None
+    buffer.close()
+    jx.device_pool().free_all_blocks()
+    jx.Stream.from_handle(Foreign())
+    assert alive() is None

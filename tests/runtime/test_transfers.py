@@ -104,12 +104,47 @@ def test_a_dtype_that_jax_lacks_is_refused(dtype):
         jx.to_device(np.zeros(3, dtype))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, jnp.float8_e4m3fn])
 @pytest.mark.parametrize("size", [4, LARGE])
-def test_a_mesh_in_context_does_not_change_a_transfer(size):
-    with jax.set_mesh(jax.make_mesh((1,), ("x",))):
-        moved = jx.to_device(noise(size))
-    assert moved.devices() == {jax.local_devices()[0]}
-    assert_same(moved, noise(size))
+def test_a_mesh_in_context_does_not_change_a_transfer(size, dtype):
+    source, device = (noise(size) % 4).astype(dtype), jax.local_devices()[0]
+    with jax.set_mesh(Mesh(jax.local_devices(), ("x",))):
+        moved = jx.to_device(source)
+        results = moved, jx.to_host(moved)
+        copied = jx.PinnedBuffer(size).copy_from(moved, stream=jx.Stream()).read()
+    assert (moved.devices(), copied == source.tobytes()) == ({device}, True)
+    for result in results:
+        assert_same(result, source)
+
+
+def test_the_cotangent_of_an_integer_moves():
+    assert jx.to_device(np.zeros(3, jax.dtypes.float0)).dtype == jax.dtypes.float0
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_with_a_long_row_moves():
+    assert_same(jx.to_device(np.matrix(np.ones((1, 5 * MIB)))), np.ones((1, 5 * MIB), np.float32))
+
+
+def test_to_host_goes_on_when_its_results_fill_the_pinned_pool(monkeypatch):
+    pool, source = jx.pinned_pool(), noise(4 * MIB)
+    moved = jx.to_device(source).block_until_ready()
+    pool.free_all_blocks()
+    monkeypatch.setattr(pool, "limit", pool.total_bytes + 8 * MIB)
+    for result in [jx.to_host(moved) for _ in range(4)]:
+        assert_same(result, source)
+
+
+def test_an_upload_is_not_reused_while_the_null_stream_may_read_it(standin, gate):
+    standin.set_patience(0)
+    pool, source = jx.device_pool(), noise(64 * MIB)
+    pool.free_all_blocks()
+    moved = jx.to_device(source)
+    gate.hold(jx.Stream.default())
+    del moved
+    before = pool.total_bytes
+    jx.to_device(source)
+    assert pool.total_bytes == before + source.nbytes
 
 
 def test_pytrees_keep_their_structure():

@@ -21,7 +21,7 @@ def may_be_pointer(param: ParamSpec) -> bool:
 
 def check_array(param: ParamSpec, array: Array) -> np.dtype[Any]:
     """Returns the dtype that the array has on the device."""
-    if param.kind is not Kind.POINTER and array.role == "input" and not array.shape:
+    if param.kind is not Kind.POINTER and array.role in ("input", "buffer") and not array.shape:
         raise Mismatch(
             "either a pointer or a number; the compiled code does not say which",
             "Pass a NumPy scalar for a number or x.reshape(1) for a pointer, or give the kernel's "

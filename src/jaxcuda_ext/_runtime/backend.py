@@ -1,5 +1,6 @@
 """Everything that the runtime needs from JAX's GPU backend."""
 
+import contextlib
 import functools
 import operator
 from concurrent.futures import ThreadPoolExecutor
@@ -74,6 +75,13 @@ def sharding_on(device: Device) -> jax.sharding.Sharding:
     make = getattr(module, "make_single_device_sharding", None) or module.SingleDeviceSharding
     sharding: jax.sharding.Sharding = make(device)
     return sharding
+
+
+def outside_mesh() -> contextlib.AbstractContextManager[Any]:
+    """Allows operations on one device's array while the caller has set a mesh."""
+    return (
+        contextlib.nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+    )
 
 
 def compute_stream(ordinal: int) -> int:

@@ -97,7 +97,8 @@ class PinnedBuffer(_core.HostMemory):
         on = streams.stream_for(stream, views.ordinal_of_buffer(array))
         if isinstance(array, jax.Array) and not wait and not views.is_xla(on):
             # A private copy, a hundred times faster than the link, leaves the array free to donate.
-            array = jnp.copy(array)
+            with backend.outside_mesh():
+                array = jnp.copy(array)
         return self._copy(views.view_on(on, array), on, wait, to_host=True)
 
     def copy_to(

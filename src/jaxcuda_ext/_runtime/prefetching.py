@@ -1,6 +1,7 @@
 """Feeds a loop from a loader, copying ahead while the GPU computes."""
 
 import atexit
+import ctypes
 import queue
 import threading
 from collections.abc import Generator, Iterable, Iterator
@@ -17,7 +18,7 @@ from jaxcuda_ext._runtime.transfers import resolve_target, to_device
 # Leave to load one more batch once these events have passed. None means stop.
 Ticket = list[_core.Event] | None
 _END = object()
-_STOP_SECONDS = 1.0
+_STOP_SECONDS, _EXIT_SECONDS = 1.0, 5.0
 
 
 def prefetch(
@@ -80,6 +81,13 @@ class _Loader(threading.Thread):
         if threading.current_thread() is not self:
             self.join(_STOP_SECONDS)
 
+    def interrupt(self) -> None:
+        """Raises SystemExit in the loader as soon as it runs Python, and waits for that."""
+        if self.is_alive() and self.ident is not None:
+            raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+            raise_in_thread(ctypes.c_ulong(self.ident), ctypes.py_object(SystemExit))
+            self.join(_EXIT_SECONDS)
+
     def run(self) -> None:
         try:
             with jax.enable_x64(self._x64):
@@ -102,3 +110,4 @@ def _stop_loaders() -> None:
     for thread in threading.enumerate():
         if isinstance(thread, _Loader):
             thread.stop()
+            thread.interrupt()

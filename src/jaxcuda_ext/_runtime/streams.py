@@ -2,11 +2,12 @@
 
 import functools
 import threading
+import weakref
 from typing import Any, Self
 
 from jaxcuda_ext import _core
 from jaxcuda_ext._errors import ArgumentError, ArgumentTypeError, ClosedError, InUseError
-from jaxcuda_ext._runtime import backend, checks, holds
+from jaxcuda_ext._runtime import backend, checks, foreign_streams, holds
 from jaxcuda_ext._runtime.backend import Device, DeviceLike
 
 StreamLike = Any  # a Stream, another library's stream, or None for the current one
@@ -18,7 +19,7 @@ class _Blocks(threading.local):
 
 
 _blocks = _Blocks()
-_state_lock = threading.Lock()
+_state_lock = threading.RLock()  # The garbage collector may end a generator that is in a block.
 
 
 class Stream:
@@ -36,8 +37,8 @@ class Stream:
 
     _native: _core.Stream | None
     _label: str  # empty for a stream that this object owns
-    _owner: object = None
-    _open_blocks = 0
+    # For each open `with` block, the list that holds it: that of the thread which entered it.
+    _entered: tuple[list["Stream"], ...] = ()
 
     def __init__(
         self, device: DeviceLike = None, *, non_blocking: bool = True, priority: int = 0
@@ -63,12 +64,12 @@ class Stream:
 
         An object is kept alive while this library uses it. With an integer, that is up to you.
         """
-        if _is_foreign_stream(handle):
+        if foreign_streams.is_stream(handle):
             return _borrow_object(handle)
         number = checks.count("A stream's handle", handle)
         if 2 < number < 4096:
             raise ArgumentError(f"{number} is not the handle of a CUDA stream.")
-        return _borrow(number, backend.ordinal_of(None), "borrowed")
+        return _wrap(_core.Stream.borrow(number, backend.ordinal_of(None)), "borrowed")
 
     @staticmethod
     def current() -> "Stream":
@@ -109,7 +110,7 @@ class Stream:
         """Makes later work wait for an event, or for what another stream has queued so far."""
         if isinstance(event_or_stream, Event):
             event = event_or_stream._recorded("wait for")
-        elif isinstance(event_or_stream, Stream) or _is_foreign_stream(event_or_stream):
+        elif isinstance(event_or_stream, Stream) or foreign_streams.is_stream(event_or_stream):
             event = given_stream(event_or_stream).fence()
         else:
             raise ArgumentTypeError(f"wait takes an Event or a Stream; got {event_or_stream!r}.")
@@ -127,7 +128,7 @@ class Stream:
         if self._label:
             return
         with _state_lock:
-            if self._open_blocks:
+            if self._entered:
                 raise InUseError(
                     "This stream is current in a thread. Leave its `with` block before closing it."
                 )
@@ -137,21 +138,26 @@ class Stream:
         return (0, self.handle)
 
     def __enter__(self) -> Self:
-        self._get().wait(Stream.current()._get().fence())
+        current, replaced = Stream.current()._get(), stream_for(None, self._ordinal)
+        for earlier in {current, replaced}:
+            self._get().wait(earlier.fence())
         with _state_lock:
             self._get()
-            self._open_blocks += 1
-        _blocks.open.append(self)
+            self._entered += (_blocks.open,)
+            _blocks.open.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         try:
             self.synchronize()
         finally:
-            # Usually the last; generators that are suspended in a block can leave out of turn.
-            del _blocks.open[~_blocks.open[::-1].index(self)]
+            # A generator that is suspended in a block can leave out of turn, or in another thread.
             with _state_lock:
-                self._open_blocks -= 1
+                lists = list(self._entered)
+                own = (i for i, blocks in enumerate(lists) if blocks is _blocks.open)
+                blocks = lists.pop(next(own, 0))
+                del blocks[~blocks[::-1].index(self)]
+                self._entered = tuple(lists)
 
     def __repr__(self) -> str:
         state = "closed" if self._native is None else f"{self._native.handle:#x}"
@@ -254,12 +260,12 @@ class Event:
 
 @functools.cache
 def xla_stream(ordinal: int) -> Stream:
-    return _borrow(backend.compute_stream(ordinal), ordinal, "XLA's")
+    return _wrap(_core.Stream.borrow(backend.compute_stream(ordinal), ordinal), "XLA's")
 
 
 @functools.cache
 def null_stream(ordinal: int) -> Stream:
-    return _borrow(0, ordinal, "the null stream")
+    return _wrap(_core.Stream.borrow(0, ordinal), "the null stream")
 
 
 def default_ordinal() -> int:
@@ -292,7 +298,7 @@ def stream_for(stream: StreamLike, ordinal: int) -> _core.Stream:
 def given_stream(stream: StreamLike) -> _core.Stream:
     if isinstance(stream, Stream):
         return stream._get()
-    if _is_foreign_stream(stream):
+    if foreign_streams.is_stream(stream):
         return _borrow_object(stream)._get()
     hint = " For a raw handle, use jx.Stream.from_handle(h)." if isinstance(stream, int) else ""
     raise ArgumentTypeError(
@@ -300,35 +306,20 @@ def given_stream(stream: StreamLike) -> _core.Stream:
     )
 
 
-def _borrow(handle: int, ordinal: int, label: str) -> Stream:
+def _wrap(native: _core.Stream, label: str) -> Stream:
     stream = Stream.__new__(Stream)
-    stream._native = _core.Stream.borrow(handle, ordinal)
-    stream._ordinal, stream._label = stream._native.ordinal, label
+    stream._native, stream._ordinal, stream._label = native, native.ordinal, label
     return stream
 
 
-def _is_foreign_stream(value: object) -> bool:
-    return hasattr(value, "__cuda_stream__") or hasattr(value, "cuda_stream")
-
-
-# Other libraries' streams, by id, for as long as a block, pool or kernel refers to them.
-_borrowed: dict[int, Stream] = {}
+_wrappers: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
 
 
 def _borrow_object(owner: Any) -> Stream:
-    if hasattr(owner, "__cuda_stream__"):
-        protocol = owner.__cuda_stream__
-        _, handle = protocol() if callable(protocol) else protocol
-    else:
-        handle = owner.cuda_stream
-    if handle in (0, 1):
+    if foreign_streams.handle_of(owner) in (0, 1):
         return null_stream(default_ordinal())
-    if (stream := _borrowed.get(id(owner))) is None:
-        for key, other in list(_borrowed.items()):
-            if not other._get().is_shared:
-                _borrowed.pop(key, None)
-        stream = _borrow(handle, 0, "borrowed")
+    if (stream := _wrappers.get(id(owner))) is None:
         # A Stream can be closed while it is referred to, so keep what it wraps.
-        stream._owner = (owner, owner._native if isinstance(owner, Stream) else None)
-        _borrowed[id(owner)] = stream
+        native = foreign_streams.borrow(owner, owner._native if isinstance(owner, Stream) else None)
+        stream = _wrappers[id(owner)] = _wrap(native, "borrowed")
     return stream

@@ -58,6 +58,7 @@ def resolve_target(device: Any) -> Any:
 def _leaf_to_device(leaf: Any, target: Any) -> Any:
     if not isinstance(leaf, np.ndarray) or isinstance(leaf, np.ma.MaskedArray):
         return jax.device_put(leaf, target)
+    leaf = np.asarray(leaf)  # A subclass may index in its own way.
     if leaf.nbytes >= _SMALLEST_UPLOAD and checks.is_whole_bytes(leaf.dtype):
         # XLA's preallocation may have room where the pool has none.
         with contextlib.suppress(OutOfMemoryError):
@@ -73,7 +74,7 @@ def _leaf_to_device(leaf: Any, target: Any) -> Any:
 def _put(array: HostArray, target: Any) -> Any:
     """`jax.device_put` by a route with half the overhead, which a transfer guard would refuse."""
     is_guarded = jax.transfer_guard_host_to_device.value not in (None, "allow")
-    if is_guarded or isinstance(target, jax.sharding.Sharding):
+    if is_guarded or array.dtype == jax.dtypes.float0 or isinstance(target, jax.sharding.Sharding):
         return jax.device_put(array, target)
     return jax.make_array_from_callback(array.shape, backend.sharding_on(target), lambda _: array)
 
@@ -117,7 +118,8 @@ def _leaf_to_host(leaf: Any) -> Any:
     if not isinstance(leaf, jax.Array):
         return jax.device_get(leaf)
     if leaf.size and checks.is_whole_bytes(leaf.dtype):
-        with contextlib.suppress(views.NotContiguousError):
+        # JAX needs no room in the pinned pool for staging.
+        with contextlib.suppress(views.NotContiguousError, OutOfMemoryError):
             if (ordinal := backend.ordinal_holding(leaf)) is not None:
                 return _download(leaf, _result_for(leaf, ordinal), ordinal)
             if _is_gpu_memory(leaf.sharding):

@@ -11,7 +11,7 @@ import numpy as np
 from jaxcuda_ext import _core
 from jaxcuda_ext._errors import ArgumentError, ArgumentTypeError, Error
 from jaxcuda_ext._runtime import backend, checks, holds
-from jaxcuda_ext._runtime.streams import xla_stream
+from jaxcuda_ext._runtime.streams import null_stream, xla_stream
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
@@ -107,7 +107,10 @@ def finish(stream: _core.Stream, views: Sequence[View]) -> _core.Event:
     except Error:
         stream.synchronize()
         raise
-    # A pool tracks its own buffers.
+    # A pool tracks its own buffers, though another thread may have used one meanwhile.
+    for view in views:
+        if isinstance(view.owner, _core.DeviceBuffer):
+            _core.use_on(view.owner, stream)
     if owners := [view.owner for view in views if not isinstance(view.owner, _core.DeviceBuffer)]:
         holds.hold(owners, end)
     return end
@@ -118,7 +121,8 @@ def to_jax(buffer: _core.DeviceBuffer, shape: tuple[int, ...], dtype: np.dtype[A
     if _crosses_dlpack(dtype):
         return backend.import_array(_Producer(buffer, shape, dtype))
     as_bytes = backend.import_array(_Producer(buffer, shape, np.dtype(np.uint8)))
-    return jax.lax.bitcast_convert_type(as_bytes, dtype)
+    with backend.outside_mesh():
+        return jax.lax.bitcast_convert_type(as_bytes, dtype)
 
 
 class _Producer(NamedTuple):
@@ -132,9 +136,11 @@ class _Producer(NamedTuple):
     def __dlpack__(self, *, stream: int | None = None, **_: object) -> Any:
         code = _DLPACK_CODES.get(self.dtype.kind, _BFLOAT16_CODE)
         # XLA frees an array as soon as its last use is queued, not when that has run.
-        consumer = xla_stream(self.__dlpack_device__()[1])._get()
+        # It may also pass the array on, to a library that works on the null stream.
+        ordinal = self.__dlpack_device__()[1]
+        consumers = [xla_stream(ordinal)._get(), null_stream(ordinal)._get()]
         bits = 8 * self.dtype.itemsize
-        return _core.export_array(self.buffer, self.shape, code, bits, stream, consumer)
+        return _core.export_array(self.buffer, self.shape, code, bits, stream, consumers)
 
 
 def _crosses_dlpack(dtype: np.dtype[Any]) -> bool:
@@ -150,7 +156,8 @@ def view_jax(stream: _core.Stream, array: jax.Array) -> View:
             "jax.lax.bitcast_convert_type, or jax.random.key_data for keys."
         )
     if not _crosses_dlpack(dtype):
-        array = jax.lax.bitcast_convert_type(array, np.uint8)
+        with backend.outside_mesh():
+            array = jax.lax.bitcast_convert_type(array, np.uint8)
     view = _view_capsule(backend.export_array(array, stream.handle or 1))
     # A capsule makes JAX refuse to donate the array. On XLA's own stream, order is enough.
     owner = array if is_xla(stream) else (array, view.owner)
