@@ -166,3 +166,26 @@ def test_a_batch_that_does_not_divide_evenly_gains_no_members():
     gpus = mesh_of(deviceless.devices(), AxisType.Auto)
     text = gpu_program(lambda x: jax.vmap(kernels.add_one)(x[:6]), gpus, ((8, 4), P("i")))
     assert "= f32[6,4]{1,0} custom-call" in text
+
+
+def test_an_unreduced_operand_is_summed_once():
+    mesh = cpu_mesh(AxisType.Explicit)
+
+    def f(a, b):
+        terms = jax.numpy.einsum("ij,jk->ik", a, b, out_sharding=P(unreduced={"i"}))
+        return jax.reshard(saxpy(1.0, terms, terms), P())
+
+    with jax.set_mesh(mesh):
+        assert_array_equal(jax.jit(f)(put(X.T, mesh, None, "i"), put(X, mesh, "i")), 2 * X.T @ X)
+
+
+def test_an_unreduced_operand_is_refused_under_shard_map():
+    mesh = cpu_mesh(AxisType.Explicit)
+
+    @jax.shard_map(mesh=mesh, in_specs=P("i"), out_specs=P())
+    def f(x):
+        term = jax.lax.pcast(x, "i", to="unreduced")
+        return saxpy(1.0, term, term)
+
+    with pytest.raises(jx.SignatureError, match=r"unreduced over \['i'\].*psum"):
+        jax.jit(f)(put(X, mesh, "i"))

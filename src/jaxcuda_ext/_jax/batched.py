@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
+from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._jax.cpu_lowering import lower_for_cpu
 from jaxcuda_ext._jax.lowering import lower_for_cuda, refuse_other_platforms
 from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped, batch_plan, padded_length
@@ -58,6 +59,11 @@ def _call_batch(
     sizes = batch_sizes(operands, mapped)
     if 0 in sizes:
         return [jnp.zeros(result.shape, result.dtype) for result in types]
+    if any(map(jax.export.is_symbolic_dim, sizes[1:])):
+        raise SignatureError(
+            f"Kernel {plan.kernel.name}: of nested vmaps, only the outermost may have a symbolic "
+            f"size; got {sizes}. Reshape the batch axes into one."
+        )
     # XLA would pad an uneven split, and the kernel would run on members that do not exist.
     devices = devices if sizes[0] % devices == 0 else 1
 

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from jaxcuda_ext._errors import SignatureError
+
 
 def is_split(array_type: Any) -> bool:
     """Whether the type says that the array is spread over an explicit mesh axis."""
@@ -16,6 +18,11 @@ def is_split(array_type: Any) -> bool:
 def gathered(array: jax.Array) -> Any:
     """A kernel indexes the whole array, so each device needs all of it."""
     array_type = jax.typeof(array)
+    if axes := array_type.manual_axis_type.unreduced:
+        raise SignatureError(
+            f"A kernel cannot take an array that is unreduced over {sorted(map(str, axes))}, since "
+            "each device holds only one term of its sum. Apply jax.lax.psum first."
+        )
     if not is_split(array_type):
         return array
     return jax.reshard(array, NamedSharding(array_type.sharding.mesh, PartitionSpec()))
@@ -24,7 +31,11 @@ def gathered(array: jax.Array) -> Any:
 def placed(result: jax.Array, like: Any, sharding: Any) -> Any:
     """The result with the sharding that was asked for, or else with that of the type `like`."""
     if sharding is None:
-        return jax.reshard(result, like.sharding) if like is not None and is_split(like) else result
+        if like is None or not is_split(like):
+            return result
+        # The result is whole. Typed as unreduced, it would be summed over the devices again.
+        spec = PartitionSpec(*like.sharding.spec.partitions, reduced=like.sharding.spec.reduced)
+        return jax.reshard(result, like.sharding.update(spec=spec))
     mesh = getattr(sharding, "mesh", None)
     if isinstance(sharding, PartitionSpec):
         mesh = jax.sharding.get_abstract_mesh()
