@@ -80,3 +80,15 @@ def test_source_compiles_after_jax_has_loaded_nvrtc():
     """
     result = run_python(script, SOURCE, env={"JAXCUDA_EXT_CACHE_MAX_BYTES": "0"})
     assert result.stdout == "('k',)\n"
+
+
+@pytest.mark.parametrize("target", ["sm_52", "sm_70"])
+def test_ptx_for_a_gpu_that_the_compiler_has_dropped_runs(target):
+    ptx = f""".version 7.0 .target {target} .address_size 64
+    .entry seven(.param .u64 out) {{
+      .reg .u64 %out;
+      ld.param.u64 %out, [out];
+      st.u32 [%out], 7;
+      ret;
+    }}"""
+    assert jx.Module.from_ptx(ptx).kernel("seven")(jx.Out(1, "int32"), grid=1, block=1).item() == 7

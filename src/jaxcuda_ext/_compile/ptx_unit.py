@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from jaxcuda_ext._compile import names
-from jaxcuda_ext._compile.arch import assembly_arch, check_arch, ptx_runs_on
+from jaxcuda_ext._compile.arch import assembly_arch, check_arch, parse_arch, ptx_runs_on
 from jaxcuda_ext._compile.cubin import read_cubin
 from jaxcuda_ext._compile.nvjitlink import assemble
 from jaxcuda_ext._compile.ptx_entries import ptx_entries
@@ -15,6 +15,8 @@ from jaxcuda_ext._compile.unit import Memo, merge_entries
 from jaxcuda_ext._compile.variables import find_variable
 from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._ptx import parse_ptx
+
+_OLDEST_ARCH = "sm_75"  # CUDA 13 assembles older PTX, but for nothing older than this.
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class PtxUnit:
 
     @property
     def default_arch(self) -> str:
-        return self._target
+        return max(self._target, _OLDEST_ARCH, key=lambda arch: parse_arch(arch)[:2])
 
     def kernel(self, name: str, arch: str, signature: str | None = None) -> CompiledKernel:
         """The kernel. Its `cubin` is empty if only the driver can assemble this PTX."""
