@@ -235,3 +235,39 @@ def test_on_a_gpu_it_passes_over_slow_wrong_and_unlaunchable_kernels(folder):
     np.testing.assert_array_equal(jax.jit(tuned)(x), 2 * x)
     assert statuses(tuned, x) == ["slower", "best", "wrong", "skipped"]
     assert len(list(folder.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("reference", "x"), [(jnp.arccosh, X), (lambda x: 2 * x, np.zeros(4, np.int32))]
+)
+def test_a_check_on_only_nans_or_zeros_is_reported_and_not_stored(
+    measured, folder, caplog, reference, x
+):
+    tuned = jx.autotune(lambda x, k: k * reference(x), [{"k": 7}, {"k": 1}], reference=reference)
+    (jax.jit(tuned) if x is X else tuned)(x)
+    assert "could not check the configurations" in caplog.text
+    assert not folder.exists()
+
+
+def test_a_stored_choice_is_checked_against_what_a_numpy_reference_closes_over(measured):
+    def search(error):
+        configs = [{"cost": 1.0}, {"cost": 2.0, "error": 1.0}]
+        return statuses(
+            jx.autotune(double, configs, reference=lambda x: 2 * np.array(x) + error), X
+        )
+
+    assert search(0) == search(0) == ["best", "wrong"]
+    assert search(1) == search(1) == ["wrong", "best"]
+    assert len(measured) == 2
+
+
+@pytest.mark.parametrize("reference", [None, lambda x: x])
+def test_a_stored_choice_is_checked_on_new_inputs(measured, reference):
+    def search(values):
+        configs = [{"cost": 1.0, "most": 8}, {"cost": 2.0, "most": 99}, {"cost": 3.0, "most": 99}]
+        settings = {"reference": reference, "inputs": (values,)}
+        return statuses(jx.autotune(lambda x, cost, most: x.clip(0, most), configs, **settings), X)
+
+    assert search(X) == search(X / 2) == ["best", "slower", "slower"]
+    assert len(measured) == 3
+    assert search(2 * X) == ["wrong", "best", "slower"]

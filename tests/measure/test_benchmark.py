@@ -212,3 +212,14 @@ def test_an_exception_behind_the_gate_opens_it():
         raise KeyError
     assert not gate.gave_up
     assert jx.Stream.xla().done
+
+
+def test_every_call_sees_the_value_of_a_ref_and_the_caller_keeps_it():
+    ref, seen = jax.new_ref(jax.device_put(jnp.zeros(()), CPU)), set()
+
+    def f(ref):
+        ref[...] += 1
+        seen.add(ref[...].item())
+
+    quick(f, ref)
+    assert (seen, ref[...].item()) == ({1}, 0)

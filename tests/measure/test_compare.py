@@ -112,3 +112,11 @@ def test_each_function_gets_the_method_that_suits_it():
     functions = {**DOUBLES, "waits": lambda x: (x + x).block_until_ready()}
     result = quick(functions, jnp.ones(1 << 16), cold=True)
     assert [timing.method for timing in result.values()] == ["gated events"] * 2 + ["events"]
+
+
+def test_a_mask_over_most_of_a_result_does_not_excuse_the_rest():
+    def masked(factor):
+        return lambda x: jnp.where(x < 3, factor * x, -1e9)
+
+    with pytest.raises(jx.Error, match="2 of 16 values differ"):
+        jx.compare({"right": masked(1), "wrong": masked(1000)}, jnp.arange(16.0))

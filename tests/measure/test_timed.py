@@ -298,3 +298,12 @@ def test_a_region_is_never_reported_shorter_than_its_spin():
     runs, ms = jax.lax.scan(region, jnp.zeros(1, jnp.int32), nanoseconds)
     assert runs[0] == 4
     assert (np.asarray(ms) >= nanoseconds * 0.999999e-6).all()
+
+
+@pytest.mark.parametrize("derive", [jax.jacfwd, jax.grad, lambda f: jax.grad(jax.checkpoint(f))])
+def test_a_result_that_does_not_move_has_no_tangent(derive):
+    def f(x):
+        (doubled, zeros), _ = jx.timed(lambda x: (2 * x, jnp.zeros(3)))(x)
+        return (doubled + jnp.sqrt(zeros)).sum()
+
+    assert derive(f)(jnp.ones(3)).tolist() == [2, 2, 2]

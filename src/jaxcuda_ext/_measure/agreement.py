@@ -32,6 +32,13 @@ def results_agree(
     return None
 
 
+def says_nothing(results: Any) -> bool:
+    """Whether wrong code would likely give these too: all zeros, or an array of only NaNs."""
+    arrays = [array for array in map(_on_host, jax.tree.leaves(results)) if array.size]
+    is_all_nan = any((array != array).all() for array in arrays)
+    return bool(arrays) and (is_all_nan or not any(array.any() for array in arrays))
+
+
 def _on_host(leaf: Any) -> Values:
     if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         leaf = jax.random.key_data(leaf)
@@ -67,6 +74,11 @@ def _default_rtol(dtype: np.dtype[Any]) -> float:
 
 
 def _typical_size(values: Values) -> float:
-    # A median, so that a few huge values, such as those of a mask, do not excuse the rest.
+    # Huge values must not excuse the rest: a median passes over a few, but a mask can be most.
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    return float(np.quantile(sizes, 0.5, method="lower")) if sizes.size else 0.0
+    if not sizes.size:
+        return 0.0
+    median = np.quantile(sizes, 0.5, method="lower")
+    if median == sizes.max() and (smaller := sizes[sizes < median]).size:
+        median = np.quantile(smaller, 0.5, method="lower")
+    return float(median)

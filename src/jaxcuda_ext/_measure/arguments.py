@@ -14,7 +14,8 @@ class Arguments:
         arrays = (leaf.array if isinstance(leaf, InOut) else leaf for leaf in self._leaves)
         # By identity, so that an array passed twice is still one buffer.
         self._originals = {id(array): array for array in arrays if isinstance(array, jax.Array)}
-        self._copies: dict[int, jax.Array] = {}
+        self._refs = {id(leaf): leaf for leaf in self._leaves if isinstance(leaf, jax.Ref)}
+        self._copies: dict[int, Any] = {}
         if any(isinstance(array, jax.core.Tracer) for array in self._originals.values()):
             raise ArgumentTypeError("Cannot time a call on traced values. Pass real arrays.")
 
@@ -33,6 +34,8 @@ class Arguments:
                 "donate only its own arguments, not arrays that it closes over."
             )
         self._copies.update(jax.block_until_ready({k: copy_of(self._originals[k]) for k in stale}))
+        for key, ref in self._refs.items():
+            self._copies[key] = jax.new_ref(jax.block_until_ready(ref[...]))
         return tuple(jax.tree.unflatten(self._structure, map(self._private, self._leaves)))
 
     def _private(self, leaf: Any) -> Any:

@@ -1,23 +1,18 @@
 """autotune: picks the fastest correct configuration of a function, while JAX traces it."""
 
 import contextlib
-import functools
-import hashlib
-import inspect
+import logging
 import numbers
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax.extend.core import Jaxpr, Literal, subjaxprs
 
 from jaxcuda_ext._errors import ArgumentError, ArgumentTypeError
-from jaxcuda_ext._measure import tuning_calls, tuning_search, tuning_store
+from jaxcuda_ext._measure import tuning_calls, tuning_code, tuning_search, tuning_store
 from jaxcuda_ext._measure.tuning_calls import Call, Inputs, stable_repr
 from jaxcuda_ext._measure.tuning_search import Candidate, Progress
 from jaxcuda_ext._measure.tuning_table import Config, Table
@@ -33,6 +28,12 @@ _SETTINGS: tuple[Any, ...] = (
 _MOST_COMPILERS = 16
 # Two searches at once would spoil each other's times.
 _measuring = threading.Lock()
+_UNCHECKED = (
+    "autotune could not check the configurations of %s: on the inputs it had, the results are all "
+    "zero or NaN. It may have chosen a wrong one, and stores nothing. Pass inputs=."
+)
+
+logger = logging.getLogger("jaxcuda_ext")
 
 
 def autotune(
@@ -134,7 +135,9 @@ class Tuned:
     def _tune(
         self, call: Call, own: Sequence[Any], device: Device, settings: Sequence[Any]
     ) -> tuple[Table, Callable[..., Any]]:
-        candidates = [Candidate(dict(c), _jitted(self._fn, call, c)) for c in self._configs]
+        candidates = [
+            Candidate(dict(c), tuning_code.jit_config(self._fn, call, c)) for c in self._configs
+        ]
         progress = Progress(self.__name__)
 
         def as_caller(work: Callable[..., Any], *args: Any) -> Any:
@@ -158,16 +161,25 @@ class Tuned:
         def search() -> Table:
             if not is_gpu(device):
                 return _first_valid(candidates, call, self.__name__)
-            in_parallel("compiling", lambda c: setattr(c, "code", _code_of(c.run, call)))
+            in_parallel("compiling", lambda c: setattr(c, "code", tuning_code.code_of(c.run, call)))
             key = self._stored_key(call, candidates, device)
-            if stored := tuning_store.load(key, [c.config for c in candidates]):
+            stored = tuning_store.load(key, [c.config for c in candidates])
+            if stored and self._key_is_complete(call):
                 return stored
             arrays = tuning_calls.tuning_arrays(call, own, self._inputs, device)
+            check = arrays, self._expected(call, arrays), self._tolerances, progress
+            with _measuring:
+                if stored and tuning_search.is_still_right(stored, candidates, *check):
+                    return stored
             in_parallel("linking", lambda c: c.run.lower(*arrays).compile())
-            table = self._measure(call, candidates, arrays, progress)
+            with _measuring:
+                is_checked = tuning_search.reject_wrong(candidates, *check)
+                table = tuning_search.race(candidates, arrays, progress)
+            if not is_checked:
+                logger.warning(_UNCHECKED, self.__name__)
             # Memory that was short now may not be next time.
-            if not any("RESOURCE_EXHAUSTED" in row.reason for row in table):
-                tuning_store.store(key, table)
+            elif not any("RESOURCE_EXHAUSTED" in row.reason for row in table):
+                tuning_store.store(key, table, replace=bool(stored))
             return table
 
         # A fresh thread is outside whatever the caller is tracing.
@@ -179,19 +191,23 @@ class Tuned:
         chosen = table.chosen
         return table, next(c.run for c, row in zip(candidates, table, strict=True) if row is chosen)
 
-    def _measure(
-        self, call: Call, candidates: Sequence[Candidate], arrays: list[Any], progress: Progress
-    ) -> Table:
-        expected = None
-        if self._reference is not None:
-            # It gets copies, in case it donates them.
-            copies = [array.copy() for array in arrays]
-            expected = jax.block_until_ready(call.apply(self._reference, copies))
-            if expected is None:
-                raise ArgumentError("autotune: reference must return the right results, not None.")
-        with _measuring:
-            tuning_search.reject_wrong(candidates, arrays, expected, self._tolerances, progress)
-            return tuning_search.race(candidates, arrays, progress)
+    def _expected(self, call: Call, arrays: list[Any]) -> Any:
+        if self._reference is None:
+            return None
+        # It gets copies, in case it donates them.
+        expected = call.apply(self._reference, [array.copy() for array in arrays])
+        if expected is None:
+            raise ArgumentError("autotune: reference must return the right results, not None.")
+        return jax.block_until_ready(expected)
+
+    def _key_is_complete(self, call: Call) -> bool:
+        """It has neither the values of `inputs` nor what a NumPy reference closes over."""
+        if self._inputs is not None:
+            return False
+        return (
+            self._reference is None
+            or tuning_code.code_if_traceable(self._reference, call) is not None
+        )
 
     def _stored_key(
         self, call: Call, candidates: Sequence[Candidate], device: Device
@@ -201,8 +217,12 @@ class Tuned:
             "gpu": device.device_kind,
             "arguments": call.describe(),
             "configs": [stable_repr(config) for config in self._configs],
-            "code": _digest(" ".join(candidate.code or "skipped" for candidate in candidates)),
-            "reference": None if self._reference is None else _identify(self._reference, call),
+            "code": tuning_code.digest(
+                " ".join(candidate.code or "skipped" for candidate in candidates)
+            ),
+            "reference": None
+            if self._reference is None
+            else tuning_code.identify(self._reference, call),
             "tolerances": [None if each is None else float(each) for each in self._tolerances],
             "has_inputs": self._inputs is not None,
         }
@@ -220,13 +240,6 @@ def _read_configs(configs: Iterable[Config]) -> list[Config]:
     return [dict(config) for config in listed if config is not None]
 
 
-def _jitted(fn: Callable[..., Any], call: Call, config: Config) -> Any:
-    def tuned(*arrays: Any) -> Any:
-        return call.apply(fn, arrays, **config)
-
-    return jax.jit(tuned, inline=True)
-
-
 def _attempt(work: Callable[[Candidate], object], candidate: Candidate) -> None:
     try:
         work(candidate)
@@ -236,55 +249,8 @@ def _attempt(work: Callable[[Candidate], object], candidate: Candidate) -> None:
 
 def _first_valid(candidates: Sequence[Candidate], call: Call, name: str) -> Table:
     for candidate in candidates:
-        _attempt(lambda each: _traced(each.run, call), candidate)
+        _attempt(lambda each: tuning_code.trace(each.run, call), candidate)
         if candidate.error is None:
             break
     tuning_search.remaining(candidates, name)
     return Table(candidate.row("untimed") for candidate in candidates)
-
-
-def _traced(jitted: Any, call: Call) -> Any:
-    traced = jitted.trace(*call.specs)
-    closed = jax.make_jaxpr(jitted)(*call.specs)
-    if any(isinstance(value, jax.core.Tracer) for value in closed.consts):
-        raise ArgumentError("the function closes over a traced value. Pass that as an argument.")
-    return traced
-
-
-def _code_of(jitted: Any, call: Call) -> str:
-    """Unlike a printed jaxpr, the lowered program holds each kernel and launch whole."""
-    traced = _traced(jitted, call)
-    # Newer jax passes closed-over arrays as hidden arguments, which leaves them out of the text.
-    constants = [*traced.jaxpr.consts, *_literals(traced.jaxpr.jaxpr)]
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    return _digest(text + "".join(map(_digest_of_array, constants)))
-
-
-def _literals(jaxpr: Jaxpr) -> Iterator[Any]:
-    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
-    yield from (atom.val for atom in atoms if isinstance(atom, Literal))
-    for inner in subjaxprs(jaxpr):
-        yield from _literals(inner)
-
-
-def _digest_of_array(array: Any) -> str:
-    if isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
-        array = jax.random.key_data(array)
-    return hashlib.sha256(np.asarray(array).tobytes()).hexdigest()
-
-
-def _identify(reference: Callable[..., Any], call: Call) -> str:
-    with contextlib.suppress(Exception):  # it may be written in NumPy
-        return _code_of(_jitted(reference, call, {}), call)
-    text = stable_repr(reference)
-    while isinstance(reference, functools.partial):
-        reference = reference.func
-    with contextlib.suppress(OSError, TypeError):
-        text += inspect.getsource(reference)
-    if code := getattr(reference, "__code__", None):
-        text += stable_repr((code.co_code, code.co_consts, code.co_names))
-    return _digest(text)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()

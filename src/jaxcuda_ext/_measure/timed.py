@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
@@ -96,13 +97,29 @@ def _differentiate(
     """Times the results and what their derivative needs of them, but not the derivative."""
     moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
 
+    # A result that does not move needs a symbolic zero: a real one can turn into NaN further on.
+    is_still = [True] * len(region.out_avals)
+    observe = jax.custom_jvp(lambda *_: ())
+
+    def note(_: Any, result_tangents: Sequence[Any]) -> Any:
+        is_still[:] = [isinstance(each, SymbolicZero) for each in result_tangents]
+        return (), ()
+
+    observe.defjvp(note, symbolic_zeros=True)
+
     def of_moving(*values: Any) -> Any:
         given = dict(zip(moving, values, strict=True))
-        return jaxpr_as_fun(region)(*(given.get(i, x) for i, x in enumerate(inputs)))
+        results = jaxpr_as_fun(region)(*(given.get(i, x) for i, x in enumerate(inputs)))
+        observe(*results)
+        return results
 
     (results, linear), ms = _time(lambda: jax.linearize(of_moving, *(inputs[i] for i in moving)))
-    constant = ad.Zero(jax.typeof(ms).to_tangent_aval())
-    return [ms, *results], [constant, *linear(*(tangents[i] for i in moving))]
+    changes = zip(results, linear(*(tangents[i] for i in moving)), is_still, strict=True)
+    return [ms, *results], [_zero(ms), *(_zero(x) if still else dx for x, dx, still in changes)]
+
+
+def _zero(primal: Any) -> Any:
+    return ad.Zero(jax.typeof(primal).to_tangent_aval())
 
 
 # One primitive holds the region and both stamps, so that no transformation can part them.

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcuda_ext._errors import ArgumentError
-from jaxcuda_ext._measure.agreement import results_agree
+from jaxcuda_ext._measure.agreement import results_agree, says_nothing
 from jaxcuda_ext._measure.benchmark import benchmark
 from jaxcuda_ext._measure.tuning_table import Config, Row, Table
 
@@ -79,8 +79,11 @@ def reject_wrong(
     expected: Any,
     tolerances: tuple[float | None, float | None],
     progress: Progress,
-) -> None:
-    """Marks those that differ from `expected`, or from the majority if that is None."""
+) -> bool:
+    """Marks those that differ from `expected`, or from the majority if that is None.
+
+    Returns whether the right results were such that the check means something.
+    """
 
     def difference(result: Any, other: Any) -> str | None:
         return results_agree(result, other, rtol=tolerances[0], atol=tolerances[1])
@@ -100,7 +103,7 @@ def reject_wrong(
             groups.append((result, [candidate]))
         del result
     if not groups:
-        return
+        return not says_nothing(expected)
     common, majority = max(groups, key=lambda group: len(group[1]))
     if 2 * len(majority) <= sum(len(members) for _, members in groups):
         listing = "\n".join(f"  {[c.config for c in members]}" for _, members in groups)
@@ -113,6 +116,24 @@ def reject_wrong(
         if members is not majority:
             for candidate in members:
                 candidate.difference = difference(result, common) or "differs from the majority"
+    return not says_nothing(common)
+
+
+def is_still_right(
+    stored: Table,
+    candidates: Sequence[Candidate],
+    arrays: Sequence[jax.Array],
+    expected: Any,
+    tolerances: tuple[float | None, float | None],
+    progress: Progress,
+) -> bool:
+    """Checks a stored choice on today's inputs. The others run only if a majority is needed."""
+    rows = zip(candidates, stored, strict=True)
+    trials = {id(row): Candidate(c.config, c.run) for c, row in rows if row.status != "skipped"}
+    chosen = trials[id(stored.chosen)]
+    checked = list(trials.values()) if expected is None else [chosen]
+    reject_wrong(checked, arrays, expected, tolerances, progress)
+    return chosen.error is None and chosen.difference is None
 
 
 def race(candidates: Sequence[Candidate], arrays: Sequence[jax.Array], progress: Progress) -> Table:

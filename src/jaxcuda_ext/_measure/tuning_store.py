@@ -37,8 +37,8 @@ def load(key: Mapping[str, Any], configs: Sequence[Config]) -> Table | None:
         return None
 
 
-def store(key: Mapping[str, Any], table: Table) -> None:
-    """Keeps `table` under `key`. A file already there stays, as a later release may own it."""
+def store(key: Mapping[str, Any], table: Table, *, replace: bool = False) -> None:
+    """Keeps `table` under `key`. By default a file there stays, as a later release may own it."""
     if cache.max_bytes() == 0:
         return
     rows = [
@@ -57,7 +57,7 @@ def store(key: Mapping[str, Any], table: Table) -> None:
                 file.write(text)
                 file.flush()
                 os.fsync(descriptor)  # a file cut short by a crash would never be replaced
-            if not os.path.lexists(path):
+            if replace or not os.path.lexists(path):
                 os.replace(temporary, path)
         finally:
             with contextlib.suppress(FileNotFoundError):
