@@ -41,7 +41,7 @@ SIZES = (
     Size("16M", 16 << 20, 11),
     HEADLINE,
 )
-HUGE_SIZES = (Size("2G", 2 << 30, 3, seconds=0.2),)
+HUGE_SIZES = (Size("2G", 2 << 30, 5, seconds=0.5),)
 DIRECTIONS = (
     Direction("To the device", UPLOADS, "to_device", "device_put", speedup=3),
     Direction("To the host", DOWNLOADS, "to_host", "np.asarray", speedup=15),
