@@ -27,19 +27,19 @@ def results_agree(
     if ours != (theirs := jax.tree.structure(b)):
         return f"the structures differ: {ours} against {theirs}"
     for (path, x), y in zip(jax.tree.leaves_with_path(a), jax.tree.leaves(b), strict=True):
-        if difference := _difference(_on_host(x), _on_host(y), rtol, atol):
+        if difference := _difference(on_host(x), on_host(y), rtol, atol):
             return f"result{jax.tree_util.keystr(path)}: {difference}"
     return None
 
 
 def says_nothing(results: Any) -> bool:
     """Whether wrong code would likely give these too: all zeros, or an array of only NaNs."""
-    arrays = [array for array in map(_on_host, jax.tree.leaves(results)) if array.size]
+    arrays = [array for array in map(on_host, jax.tree.leaves(results)) if array.size]
     is_all_nan = any((array != array).all() for array in arrays)
     return bool(arrays) and (is_all_nan or not any(array.any() for array in arrays))
 
 
-def _on_host(leaf: Any) -> Values:
+def on_host(leaf: Any) -> Values:
     if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         leaf = jax.random.key_data(leaf)
     return np.asarray(leaf)

@@ -162,15 +162,16 @@ class Tuned:
             if not is_gpu(device):
                 return _first_valid(candidates, call, self.__name__)
             in_parallel("compiling", lambda c: setattr(c, "code", tuning_code.code_of(c.run, call)))
-            key = self._stored_key(call, candidates, device)
+            key, is_complete = self._stored_key(call, candidates, device)
             stored = tuning_store.load(key, [c.config for c in candidates])
-            if stored and self._key_is_complete(call):
+            if stored and is_complete:
                 return stored
             arrays = tuning_calls.tuning_arrays(call, own, self._inputs, device)
             check = arrays, self._expected(call, arrays), self._tolerances, progress
-            with _measuring:
-                if stored and tuning_search.is_still_right(stored, candidates, *check):
-                    return stored
+            if stored:
+                with _measuring:
+                    if tuning_search.is_still_right(stored, candidates, *check):
+                        return stored
             in_parallel("linking", lambda c: c.run.lower(*arrays).compile())
             with _measuring:
                 is_checked = tuning_search.reject_wrong(candidates, *check)
@@ -200,19 +201,14 @@ class Tuned:
             raise ArgumentError("autotune: reference must return the right results, not None.")
         return jax.block_until_ready(expected)
 
-    def _key_is_complete(self, call: Call) -> bool:
-        """It has neither the values of `inputs` nor what a NumPy reference closes over."""
-        if self._inputs is not None:
-            return False
-        return (
-            self._reference is None
-            or tuning_code.code_if_traceable(self._reference, call) is not None
-        )
-
     def _stored_key(
         self, call: Call, candidates: Sequence[Candidate], device: Device
-    ) -> dict[str, Any]:
-        return {
+    ) -> tuple[dict[str, Any], bool]:
+        """The key, and whether it is complete: it cannot hold `inputs` or a NumPy closure."""
+        reference, covers_reference = None, True
+        if self._reference is not None:
+            reference, covers_reference = tuning_code.identify(self._reference, call)
+        key = {
             "function": self.__name__,
             "gpu": device.device_kind,
             "arguments": call.describe(),
@@ -220,12 +216,11 @@ class Tuned:
             "code": tuning_code.digest(
                 " ".join(candidate.code or "skipped" for candidate in candidates)
             ),
-            "reference": None
-            if self._reference is None
-            else tuning_code.identify(self._reference, call),
+            "reference": reference,
             "tolerances": [None if each is None else float(each) for each in self._tolerances],
             "has_inputs": self._inputs is not None,
         }
+        return key, covers_reference and self._inputs is None
 
 
 def _read_configs(configs: Iterable[Config]) -> list[Config]:

@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import Jaxpr, Literal, subjaxprs
 
 from jaxcuda_ext._errors import ArgumentError
+from jaxcuda_ext._measure.agreement import on_host
 from jaxcuda_ext._measure.tuning_calls import Call, stable_repr
 from jaxcuda_ext._measure.tuning_table import Config
 
@@ -49,20 +48,13 @@ def _literals(jaxpr: Jaxpr) -> Iterator[Any]:
 
 
 def _digest_of_array(array: Any) -> str:
-    if isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
-        array = jax.random.key_data(array)
-    return hashlib.sha256(np.asarray(array).tobytes()).hexdigest()
+    return hashlib.sha256(on_host(array).tobytes()).hexdigest()
 
 
-def code_if_traceable(reference: Callable[..., Any], call: Call) -> str | None:
+def identify(reference: Callable[..., Any], call: Call) -> tuple[str, bool]:
+    """A digest of the reference, and whether that covers what it closes over."""
     with contextlib.suppress(Exception):  # it may be written in NumPy
-        return code_of(jit_config(reference, call, {}), call)
-    return None
-
-
-def identify(reference: Callable[..., Any], call: Call) -> str:
-    if traced := code_if_traceable(reference, call):
-        return traced
+        return code_of(jit_config(reference, call, {}), call), True
     text = stable_repr(reference)
     while isinstance(reference, functools.partial):
         reference = reference.func
@@ -70,7 +62,7 @@ def identify(reference: Callable[..., Any], call: Call) -> str:
         text += inspect.getsource(reference)
     if code := getattr(reference, "__code__", None):
         text += stable_repr((code.co_code, code.co_consts, code.co_names))
-    return digest(text)
+    return digest(text), False
 
 
 def digest(text: str) -> str:
