@@ -59,15 +59,6 @@ class Ring:
             raise RuntimeError("a donated buffer was not reused, so the addresses are unknown")
 
 
-def chained(step: contenders.Step) -> jax.stages.Wrapped:
-    def chain(x: jax.Array) -> jax.Array:
-        for _ in range(KERNELS):
-            x = step(x)
-        return x
-
-    return jax.jit(chain, donate_argnums=0)
-
-
 def count_launches(compiled: jax.stages.Compiled) -> int:
     entry = compiled.as_text().partition("\nENTRY ")[2]
     return len(re.findall(r" (?:fusion|custom-call|copy)\(", entry))
@@ -123,7 +114,8 @@ def _paired_ratio(functions: Chains, mode: str, rival: str) -> float:
 
 
 def _checked_chain(step: contenders.Step, options: dict[str, bool] | None) -> jax.stages.Compiled:
-    compiled = chained(step).lower(jax.ShapeDtypeStruct((TINY_SIZE,), np.float32)).compile(options)
+    chain = jax.jit(contenders.chained(step, KERNELS), donate_argnums=0)
+    compiled = chain.lower(jax.ShapeDtypeStruct((TINY_SIZE,), np.float32)).compile(options)
     if (launches := count_launches(compiled)) != KERNELS:
         raise RuntimeError(f"XLA compiled the chain to {launches} launches, not {KERNELS}")
     ring = Ring(1, False)

@@ -97,7 +97,7 @@ def _do_bench_ms(call: Callable[[], object], stream: jx.Stream) -> float:
 
 
 def _cupyx_ms(call: Callable[[], object], stream: jx.Stream) -> float:
-    with cupy_stream(0 if stream.is_default else stream.handle):
+    with cupy_stream(stream.handle):
         times = import_peer("cupyx.profiler").benchmark(call, name="spin", n_repeat=30, n_warmup=3)
     return 1e3 * float(np.median(times.gpu_times))
 

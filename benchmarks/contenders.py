@@ -39,6 +39,15 @@ def _require(name: str) -> None:
         raise NotInstalledError(name)
 
 
+def chained(step: Step, links: int) -> Step:
+    def chain(x: jax.Array) -> jax.Array:
+        for _ in range(links):
+            x = step(x)
+        return x
+
+    return chain
+
+
 def ours() -> Step:
     add_one = jx.Module.from_source(ADD_ONE).kernel("add_one")
     return lambda x: add_one(x, jx.Out(x), grid=1, block=TINY_SIZE)

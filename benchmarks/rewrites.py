@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from contenders import Step
+from contenders import chained
 from race import jitted, race
 from report import Report
 
@@ -48,7 +48,7 @@ def run_vmap(report: Report) -> None:
     steps["lax.map"] = functools.partial(jax.lax.map, one)
     # One launch is under the floor of the clock, so many are chained in one jit.
     links = {"vmap": CHAINED_CALLS, "batched by hand": CHAINED_CALLS, "lax.map": 1}
-    chains = jitted({name: _chained(step, links[name]) for name, step in steps.items()})
+    chains = jitted({name: chained(step, links[name]) for name, step in steps.items()})
     values = np.random.default_rng(0).integers(1000, size=(BATCH, WIDTH)).astype(np.float32)
     x = jnp.asarray(values)
     for name, chain in chains.items():
@@ -57,15 +57,6 @@ def run_vmap(report: Report) -> None:
     times = race(report, "vmap", chains, x, repeats=links, check=False)
     report.target("vmap / lax.map", times["vmap"] / times["lax.map"], "<=", 1 / 100)
     report.target("vmap / batched by hand", times["vmap"] / times["batched by hand"], "<=", 1.1)
-
-
-def _chained(step: Step, links: int) -> Step:
-    def chain(x: jax.Array) -> jax.Array:
-        for _ in range(links):
-            x = step(x)
-        return x
-
-    return chain
 
 
 def run_scalars(report: Report) -> None:

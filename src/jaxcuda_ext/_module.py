@@ -15,7 +15,7 @@ from jaxcuda_ext._errors import CompileError, SignatureError
 from jaxcuda_ext._kernel import Kernel
 
 _SOURCE_SUFFIXES = (".cu", ".cuh")
-_COMPILED_SUFFIXES = (".ptx", ".cubin", ".fatbin")
+COMPILED_SUFFIXES = (".ptx", ".cubin", ".fatbin")
 
 PathLike = str | os.PathLike[str]
 
@@ -93,10 +93,10 @@ class Module:
         if suffix in _SOURCE_SUFFIXES:
             text = decode_text(_read(file), str(file))
             return cls._from_text(text, str(file.absolute()), **as_from_source)
-        if suffix not in _COMPILED_SUFFIXES:
+        if suffix not in COMPILED_SUFFIXES:
             raise CompileError(
                 f"Cannot tell what {file} holds: its name ends in none of "
-                f"{', '.join(_SOURCE_SUFFIXES + _COMPILED_SUFFIXES)}. Rename it, or read it and "
+                f"{', '.join(_SOURCE_SUFFIXES + COMPILED_SUFFIXES)}. Rename it, or read it and "
                 "call Module.from_source, from_ptx or from_cubin."
             )
         arch = as_from_source.pop("arch", None)

@@ -14,9 +14,8 @@ from jaxcuda_ext._compile.layouts import builtin_layout
 from jaxcuda_ext._compile.names import unqualified
 from jaxcuda_ext._compile.text import decode_text
 from jaxcuda_ext._errors import CompileError
-from jaxcuda_ext._module import Module
+from jaxcuda_ext._module import COMPILED_SUFFIXES, Module
 
-_COMPILED_SUFFIXES = (".ptx", ".cubin", ".fatbin")
 _STACK_BYTES = 0x12  # an attribute in .nv.info: the kernel's frame and those of its callees
 _REPORT_LINE = re.compile(r"ptxas info|(ptxas)?[\s.]*\d+ bytes stack frame")
 
@@ -30,7 +29,7 @@ def report(
     include_dirs: Sequence[str],
     options: Sequence[str],
 ) -> Iterator[str]:
-    is_source = Path(file).suffix.lower() not in _COMPILED_SUFFIXES
+    is_source = Path(file).suffix.lower() not in COMPILED_SUFFIXES
     settings: dict[str, Any] = {}
     if is_source:
         # Only the assembler's report tells spills from other uses of the stack.

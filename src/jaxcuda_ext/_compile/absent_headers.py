@@ -9,7 +9,7 @@ from pathlib import Path
 from jaxcuda_ext._compile import toolkit
 from jaxcuda_ext._compile.host_code import definitions, only_code
 from jaxcuda_ext._compile.program import MissingHeaderError, Program
-from jaxcuda_ext._compile.text import decode_header
+from jaxcuda_ext._compile.text import decode_header, without_comments
 
 _CUDA_HEADER = re.compile(
     r"cuda/|cuda_(?!profiler|gl_)|cub/|thrust/|nv/|crt/|mma\.h|cooperative_groups|curand_kernel"
@@ -40,7 +40,6 @@ _LIBRARIES = [
     ),
 ]
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
-_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*")
 _GUARD_NAME = re.compile(r"_(H|HH|HPP|CU|CUH|INCLUDED)_*$", re.IGNORECASE)
 _NEVER_A_HEADERS = re.compile(r"defined$|true$|false$|_[_A-Z]|NDEBUG$|CUDART_|WIN(32|64)$")
@@ -104,7 +103,7 @@ def check_conditionals(
     for file in files:
         if file not in texts and os.path.isfile(file):
             texts[file] = decode_header(Path(file).read_bytes())
-    texts = {file: _without_comments(text) for file, text in texts.items()}
+    texts = {file: without_comments(text) for file, text in texts.items()}
     given = {macro.partition("=")[0] for macro in program.options.macros}
     bodies: dict[str, set[str]] = {}
     for text in texts.values():
@@ -134,10 +133,6 @@ def _library(header: str) -> tuple[str, str] | None:
 def _may_define(header: str, macro: str) -> bool:
     library = _library(header)
     return bool(re.match(library[0], macro)) if library else not _NEVER_A_HEADERS.match(macro)
-
-
-def _without_comments(text: str) -> str:
-    return _COMMENT.sub(lambda match: match[0] if match[0][0] == '"' else " ", text)
 
 
 def _always_defined(text: str) -> set[str]:

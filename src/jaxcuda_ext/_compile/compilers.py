@@ -15,6 +15,7 @@ from jaxcuda_ext._compile.program import (
     errors_in,
     name_complaint,
 )
+from jaxcuda_ext._compile.text import without_comments
 from jaxcuda_ext._compile.toolkit import MissingLibraryError
 from jaxcuda_ext._errors import CompileError
 
@@ -22,7 +23,6 @@ _COMPILE = {"nvrtc": nvrtc.compile_program, "nvcc": nvcc.compile_program}
 _COMPILERS = ("auto", *_COMPILE)
 _FIRST_WITH_SPECIFIC_TARGET = 9
 _HOPPER = "sm_90a"
-_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _SPECIFIC_FEATURE = re.compile(
     r"__CUDA_ARCH_(?:FEAT_SM|(?:FAMILY_)?SPECIFIC__|HAS_FEATURE__)"
     r'|["\s{;](?:\\[nt])*(?:wgmma|setmaxnreg|tcgen05)\.[a-z]'
@@ -122,7 +122,7 @@ class Router:
     def _mentions_specific_feature(self) -> bool:
         texts = [*self._program.texts(), *self._program.options.macros]
         return any(
-            _SPECIFIC_FEATURE.search(text) and _SPECIFIC_FEATURE.search(_COMMENT.sub(r"\1 ", text))
+            _SPECIFIC_FEATURE.search(text) and _SPECIFIC_FEATURE.search(without_comments(text))
             for text in texts
         )
 

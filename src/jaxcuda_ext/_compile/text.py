@@ -1,9 +1,11 @@
 """Turns whatever a user gives as source or PTX into clean text."""
 
 import codecs
+import re
 
 from jaxcuda_ext._errors import CompileError
 
+_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 MAX_MODULE_BYTES = 256 << 20
 ELF_MAGIC = b"\x7fELF"
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
@@ -50,6 +52,11 @@ def decode_header(data: bytes) -> str:
     else:
         text = data.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def without_comments(source: str) -> str:
+    """C++ with a space for each comment. String literals stay."""
+    return _COMMENT.sub(lambda match: match[0] if match[0][0] == '"' else " ", source)
 
 
 def _encode(text: str, what: str) -> bytes:

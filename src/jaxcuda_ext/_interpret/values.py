@@ -24,6 +24,14 @@ FLOATS: dict[str, DType] = {
 }
 UNSIGNED: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 UNSIGNED[16] = np.dtype("V16")
+REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
 
 _TYPE = re.compile(r"(?:(?:[bsuf]|bf|tf)(8|16|32|64|128)|(e2m1)|u?e\dm\d)(?:x([24]))?")
 

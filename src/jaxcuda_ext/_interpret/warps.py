@@ -8,7 +8,7 @@ import numpy as np
 from jaxcuda_ext._interpret.faults import Fault, Unsupported
 from jaxcuda_ext._interpret.operands import Operands, elements, expect_operands
 from jaxcuda_ext._interpret.state import Batch, Reader, Writer
-from jaxcuda_ext._interpret.values import POISON_BYTE, WARP_SIZE, Array
+from jaxcuda_ext._interpret.values import POISON_BYTE, REDUCTIONS, WARP_SIZE, Array
 from jaxcuda_ext._ptx import Instruction
 
 OPCODES = frozenset({"shfl", "vote", "match", "redux", "elect"})
@@ -79,14 +79,6 @@ _VOTES: dict[str, Callable[[Array, Array], Array]] = {
     "any": lambda ayes, members: ayes != 0,
     "uni": lambda ayes, members: (ayes == 0) | (ayes == members),
 }
-_REDUCTIONS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 def _vote(mode: str) -> Exchange:
@@ -132,9 +124,9 @@ def _form(instruction: Instruction) -> tuple[Exchange, tuple[str, ...], tuple[st
             return _match_any, (source,), ("b32",)
         case ["match", "all", "b32" | "b64" as source]:
             return _match_all, (source,), ("b32", "pred")
-        case ["redux", name, "s32" | "u32" | "b32" as source] if name in _REDUCTIONS:
+        case ["redux", name, "s32" | "u32" | "b32" as source] if name in REDUCTIONS:
             dtype = np.int32 if source == "s32" else np.uint32
-            return _reduce(_REDUCTIONS[name], dtype), (source,), ("b32",)
+            return _reduce(REDUCTIONS[name], dtype), (source,), ("b32",)
         case ["elect"]:
             return _elect, (), ("b32", "pred")
     raise Unsupported("the interpreter does not have this form of the instruction")

@@ -156,9 +156,8 @@ class PinnedBuffer(_core.HostMemory):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         self.synchronize()
-        ordinal = streams.default_ordinal()
-        for stream in (streams.xla_stream(ordinal), streams.null_stream(ordinal)):
-            _core.share_with(self, stream._get())
+        for stream in streams.consumer_streams(streams.default_ordinal()):
+            _core.share_with(self, stream)
         data = (self.handle, False)
         return {"version": 3, "shape": (self.nbytes,), "typestr": "|u1", "data": data}
 

@@ -132,8 +132,8 @@ def _pool(ordinal: int | None) -> MemoryPool:
         pool._native = _core.Pool.pinned()
     else:
         pool._native = _core.Pool.device(ordinal)
-        _core.add_consumer_stream(streams.xla_stream(ordinal)._get())
-        _core.add_consumer_stream(streams.null_stream(ordinal)._get())
+        for stream in streams.consumer_streams(ordinal):
+            _core.add_consumer_stream(stream)
     return pool
 
 

@@ -268,6 +268,11 @@ def null_stream(ordinal: int) -> Stream:
     return _wrap(_core.Stream.borrow(0, ordinal), "the null stream")
 
 
+def consumer_streams(ordinal: int) -> list[_core.Stream]:
+    """Where JAX and other libraries may use exported memory without telling us."""
+    return [xla_stream(ordinal)._get(), null_stream(ordinal)._get()]
+
+
 def default_ordinal() -> int:
     return _blocks.open[-1]._ordinal if _blocks.open else backend.ordinal_of(None)
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxcuda_ext import _core
 from jaxcuda_ext._errors import ArgumentError, ArgumentTypeError, Error
 from jaxcuda_ext._runtime import backend, checks, holds
-from jaxcuda_ext._runtime.streams import null_stream, xla_stream
+from jaxcuda_ext._runtime.streams import consumer_streams, xla_stream
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
@@ -136,9 +136,7 @@ class _Producer(NamedTuple):
     def __dlpack__(self, *, stream: int | None = None, **_: object) -> Any:
         code = _DLPACK_CODES.get(self.dtype.kind, _BFLOAT16_CODE)
         # XLA frees an array as soon as its last use is queued, not when that has run.
-        # It may also pass the array on, to a library that works on the null stream.
-        ordinal = self.__dlpack_device__()[1]
-        consumers = [xla_stream(ordinal)._get(), null_stream(ordinal)._get()]
+        consumers = consumer_streams(self.__dlpack_device__()[1])
         bits = 8 * self.dtype.itemsize
         return _core.export_array(self.buffer, self.shape, code, bits, stream, consumers)
 

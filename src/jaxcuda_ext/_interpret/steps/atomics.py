@@ -11,17 +11,9 @@ from jaxcuda_ext._interpret.faults import Fault, Unsupported
 from jaxcuda_ext._interpret.operands import Operands
 from jaxcuda_ext._interpret.state import Lanes, Launch, Step
 from jaxcuda_ext._interpret.steps.qualifiers import read_qualifiers, without_policy
-from jaxcuda_ext._interpret.values import FLOATS, Array, DType, dtype_of
+from jaxcuda_ext._interpret.values import FLOATS, REDUCTIONS, Array, DType, dtype_of
 from jaxcuda_ext._ptx import Instruction, Sink
 
-_UFUNCS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 # Each is written once for arrays and for Python values; `pick` is np.where or its scalar twin.
 _CHOICES: dict[str, Callable[..., Any]] = {
     "exch": lambda pick, old, new: new,
@@ -84,7 +76,7 @@ def _update_for(name: str, element: str) -> _Update:
             return _by_choice(_CHOICES[name])
         if element != "b128":
             kind = "i" if element[0] == "s" else "u"
-            return _by_ufunc(_UFUNCS[name], np.dtype(f"{kind}{dtype_of(element).itemsize}"))
+            return _by_ufunc(REDUCTIONS[name], np.dtype(f"{kind}{dtype_of(element).itemsize}"))
     elif name == "add":
         return _by_ufunc(np.add, FLOATS[element])
     elif name in ("min", "max") and (operation := lookup(name, (element,), 2)):
@@ -128,7 +120,7 @@ def _apply(
 
 
 def atomic(instruction: Instruction, operands: Operands) -> Step:
-    qualifiers = read_qualifiers(instruction, {*_UFUNCS, *_CHOICES, "noftz"})
+    qualifiers = read_qualifiers(instruction, {*REDUCTIONS, *_CHOICES, "noftz"})
     names = [name for name in qualifiers.others if name != "noftz"]
     if len(names) != 1:
         raise Unsupported("it needs exactly one operation")
