@@ -3,7 +3,6 @@
 #include "bindings/bindings.h"
 #include "ffi/launch_handler.h"
 #include "ffi/stream_probe.h"
-#include "ffi/unbundle.h"
 
 namespace jx {
 namespace {
@@ -24,10 +23,6 @@ void bind_handlers(nb::module_& module) {
   module.def(
       "stream_probe", [] { return capsule(stream_probe_handler()); },
       "A handler whose uint32[2] result is XLA's compute stream.");
-
-  module.def(
-      "unbundle", [] { return capsule(unbundle_handler()); },
-      "A handler that cuts an array of bytes into its results.");
 
   module.def(
       "launch_stages",

@@ -1,5 +1,9 @@
 #include "runtime/copies.h"
 
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -16,13 +20,32 @@ namespace {
 // Pageable memory goes through pinned chunks: two a thread, so that one fills while one is on the
 // link. One thread's memcpy is several times slower than the link.
 constexpr size_t kChunkBytes = size_t{2} << 20;
-constexpr size_t kMaxThreads = 8;
+constexpr size_t kMaxThreads = 12;
 // Threads share the filling of a lone chunk, in slices so small that a late one still finds work.
 constexpr size_t kSliceBytes = size_t{64} << 10;
 constexpr size_t kSlicesPerThread = 4;
 
 size_t thread_count(size_t bytes, size_t bytes_per_thread) {
   return std::min(bytes / bytes_per_thread, kMaxThreads);
+}
+
+// The GPU reads memory up to twice as fast as it reads what is still in a core's cache.
+void copy_past_cache(char* to, const char* from, size_t bytes) {
+#if defined(__SSE2__)
+  constexpr size_t kLine = 64, kPage = 4096;
+  if (bytes >= kPage) {
+    size_t done = -reinterpret_cast<uintptr_t>(to) % kLine;
+    std::memcpy(to, from, done);
+    for (; bytes - done >= kLine; done += kLine) {
+      const auto* source = reinterpret_cast<const __m128i*>(from + done);
+      auto* line = reinterpret_cast<__m128i*>(to + done);
+      for (int i = 0; i < 4; ++i) _mm_stream_si128(line + i, _mm_loadu_si128(source + i));
+    }
+    _mm_sfence();
+    to += done, from += done, bytes -= done;
+  }
+#endif
+  std::memcpy(to, from, bytes);
 }
 
 struct Piece {
@@ -56,7 +79,7 @@ class Transfer {
 
   void read(Piece piece, char* staging) const {
     for_each_part(piece, [&](const Copy& part, size_t offset) {
-      std::memcpy(staging + offset, part.from, part.bytes);
+      copy_past_cache(staging + offset, part.from, part.bytes);
     });
   }
 

@@ -11,9 +11,6 @@ def ffi_version() -> tuple[int, int]:
 def stream_probe() -> CapsuleType:
     """A handler whose uint32[2] result is XLA's compute stream."""
 
-def unbundle() -> CapsuleType:
-    """A handler that cuts an array of bytes into its results."""
-
 def launch_stages(with_record: bool) -> dict[str, object]:
     """The launch handler, for jax.ffi.register_ffi_target."""
 

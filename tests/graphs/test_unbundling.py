@@ -32,6 +32,14 @@ def test_a_batch_moves_as_it_does_in_jax(setting):
         assert_as_jax_would(moved, tree)
 
 
+def test_a_bundle_may_take_several_launches():
+    random = np.random.default_rng(0)
+    tree = [random.integers(256, size=n, dtype=np.uint8) for n in random.integers(1, 9000, 1010)]
+    moved, singly = bundled(tree)
+    assert singly == 0
+    assert_as_jax_would(moved, tree)
+
+
 def test_nothing_is_bundled_while_jax_traces():
     tree = [np.arange(5)] * 3
     assert jax.eval_shape(lambda: np.zeros(bundled(tree)[1])).shape == (len(tree),)

@@ -31,9 +31,10 @@ def test_a_sharded_batch_moves_as_it_does_in_jax(axes):
     assert_as_jax_would(moved, tree, sharding)
 
 
+@pytest.mark.parametrize("count", [1, None], ids=["one GPU", "all"])
 @pytest.mark.parametrize("size", [4, 1 << 21])
-def test_an_array_that_does_not_fit_its_sharding_gets_jaxs_error(size):
-    sharding = NamedSharding(Mesh(backend.gpus(), ("x",)), PartitionSpec(None, "x"))
+def test_an_array_that_does_not_fit_its_sharding_gets_jaxs_error(size, count):
+    sharding = NamedSharding(Mesh(backend.gpus()[:count], ("x",)), PartitionSpec(None, "x"))
     with pytest.raises(ValueError, match="rank"):
         jx.to_device([np.ones(size)] * 3, sharding)
 

@@ -64,6 +64,20 @@ void step(const std::vector<std::string>& params, size_t threads) {
   for (size_t i = 0; i < threads; ++i) out[i] = 3 * x[i] + add;
 }
 
+// Imitates the kernel in _runtime/unbundling.py.
+void unbundle(const std::vector<std::string>& params, size_t count) {
+  const char* bundle;
+  std::memcpy(&bundle, params[0].data(), sizeof(bundle));
+  for (size_t i = 0; i < count; ++i) {
+    struct {
+      char* to;
+      uint32_t start, end;
+    } part;
+    std::memcpy(&part, params[1].data() + i * sizeof(part), sizeof(part));
+    std::memcpy(part.to, bundle + part.start, part.end - part.start);
+  }
+}
+
 void write_down(const CUDA_KERNEL_NODE_PARAMS& launch, const std::vector<std::string>& params,
                 Route route) {
   launches << "{\"kernel\": \"" << launch.func->name << "\", \"route\": \"" << route.name
@@ -100,6 +114,7 @@ Work xla_driver::launch_work(const CUDA_KERNEL_NODE_PARAMS& launch) {
   return [launch, params](Route route) {
     write_down(launch, params, route);
     if (launch.func->name.starts_with("step")) step(params, launch.gridDimX * launch.blockDimX);
+    if (launch.func->name == "unbundle") unbundle(params, launch.gridDimY);
   };
 }
 
@@ -116,6 +131,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   *module = new CUmod_st;
   if (std::memcmp(image, ELFMAG, SELFMAG) == 0) {
     read_kernels(static_cast<const unsigned char*>(image), **module);
+  } else {
+    (*module)->param_sizes["unbundle"] = {8, 4000};  // PTX is not read.
   }
   return CUDA_SUCCESS;
 }

@@ -13,11 +13,11 @@ import numpy as np
 
 from jaxcuda_ext import _core
 from jaxcuda_ext._errors import ArgumentError, ArgumentTypeError, NoDeviceError
-from jaxcuda_ext._runtime.registration import STREAM_PROBE_TARGET, UNBUNDLE_TARGET
+from jaxcuda_ext._runtime.registration import STREAM_PROBE_TARGET
+from jaxcuda_ext._runtime.unbundling import ArrayTypes, unbundle
 
 Device = Any  # jax.Device, which type checkers cannot see
 DeviceLike = Any  # a jax.Device, an index into jax.local_devices(), or None for the default
-ArrayTypes = tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]  # shapes and dtypes
 
 
 def gpus() -> list[Device]:
@@ -156,11 +156,7 @@ def import_array(producer: Any) -> jax.Array:
 
 def unbundler(types: ArrayTypes) -> Callable[[jax.Array], Sequence[jax.Array]]:
     """Cuts bytes on a GPU into such arrays. One dispatch makes them far faster than DLPack does."""
-
-    @jax.jit
-    def cut(bundle: jax.Array) -> Sequence[jax.Array]:
-        results = [jax.ShapeDtypeStruct(*each) for each in types]
-        return jax.ffi.ffi_call(UNBUNDLE_TARGET, results)(bundle)
+    cut = jax.jit(functools.partial(unbundle, types=types))
 
     def run(bundle: jax.Array) -> Sequence[jax.Array]:
         # To the caller this is a transfer, which none of these settings concerns.

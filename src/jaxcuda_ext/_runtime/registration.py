@@ -14,7 +14,6 @@ from jaxcuda_ext._errors import Error
 # Saved programs hold this name, so what it means can never change.
 LAUNCH_TARGET = "jaxcuda_ext_launch_v1"
 STREAM_PROBE_TARGET = "jaxcuda_ext_stream_probe_v1"
-UNBUNDLE_TARGET = "jaxcuda_ext_unbundle_v1"
 
 # The releases whose record stage is laid out as in csrc/ffi/record_abi.h. A wrong guess crashes.
 RECORDING_JAXLIBS = ("0.12.1",)
@@ -45,7 +44,6 @@ def register_handlers() -> None:
     jax.ffi.register_ffi_target(LAUNCH_TARGET, stages, platform="CUDA")
     jax.ffi.register_ffi_target_as_batch_partitionable(LAUNCH_TARGET)
     jax.ffi.register_ffi_target(STREAM_PROBE_TARGET, _core.stream_probe(), platform="CUDA")
-    jax.ffi.register_ffi_target(UNBUNDLE_TARGET, _core.unbundle(), platform="CUDA")
 
 
 def export_checks() -> list[jax.export.DisabledSafetyCheck]:

@@ -1,6 +1,7 @@
 """Fast copies of pytrees between the host and GPUs."""
 
 import contextlib
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ from jaxcuda_ext._runtime.pinned import HostArray
 # memory whether they are bundled or not, so a loop's needs do not change as it runs.
 _SMALLEST_UPLOAD = 256 << 10
 # What moves together may be on the device twice meanwhile.
-_GROUP_BYTES, _GROUP_ARRAYS = 64 << 20, 1024
+_GROUP_BYTES, _GROUP_ARRAYS = 64 << 20, 1000
 
 _Array = TypeVar("_Array", HostArray, jax.Array)
 
@@ -112,7 +113,8 @@ def _fits(array: HostArray, sharding: jax.sharding.Sharding) -> bool:
         sharding.shard_shape(array.shape)
     except (ValueError, IndexError, AssertionError):
         return False
-    return True
+    # On one device, even a spec with too many axes has a shard shape.
+    return len(getattr(sharding, "spec", ())) <= array.ndim
 
 
 def _bundled(leaves: Sequence[Any], target: Any) -> dict[int, jax.Array]:
@@ -157,7 +159,7 @@ def _downloaded(leaves: Sequence[Any]) -> dict[int, HostArray]:
 def _can_download(leaf: Any) -> bool:
     if isinstance(leaf, jax.core.Tracer):
         raise ArgumentTypeError("to_host works outside jax.jit, but was given a traced value.")
-    return isinstance(leaf, jax.Array) and leaf.size > 0 and checks.is_whole_bytes(leaf.dtype)
+    return isinstance(leaf, jax.Array) and 0 not in leaf.shape and checks.is_whole_bytes(leaf.dtype)
 
 
 def _leaf_to_host(leaf: Any) -> Any:
@@ -174,7 +176,7 @@ def _in_groups(arrays: dict[int, _Array]) -> Iterator[dict[int, _Array]]:
     group: dict[int, _Array] = {}
     nbytes = 0
     for position, array in arrays.items():
-        size = array.nbytes
+        size = math.prod(array.shape) * array.dtype.itemsize  # JAX's nbytes is slow
         if group and (nbytes + size > _GROUP_BYTES or len(group) == _GROUP_ARRAYS):
             yield group
             group, nbytes = {}, 0

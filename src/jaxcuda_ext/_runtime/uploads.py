@@ -1,6 +1,7 @@
 """Copies NumPy arrays to a GPU: a large one by itself, and many small ones as one bundle."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 
 from jaxcuda_ext import _core
 from jaxcuda_ext._runtime import backend, current, views
-from jaxcuda_ext._runtime.backend import ArrayTypes, Device
+from jaxcuda_ext._runtime.backend import Device
 from jaxcuda_ext._runtime.pinned import HostArray
+from jaxcuda_ext._runtime.unbundling import ArrayTypes
 
 # An array that is strided or needs a cast is made contiguous this much at a time.
 _SLAB_BYTES = 32 << 20
@@ -43,14 +45,12 @@ def upload_bundle(arrays: Sequence[HostArray], device: Device) -> Sequence[jax.A
     """The arrays on the device, or None if they are better moved singly."""
     if len(arrays) < _FEWEST_BUNDLED:
         return None
-    types = tuple((array.shape, _dtype_on_device(array.dtype)) for array in arrays)
-    cut = _cut_for(types, device)
+    cut = _cut_for(tuple([(a.shape, a.dtype) for a in arrays]), device, jax.enable_x64.value)
     if cut.moved_singly < _ARRAYS_BEFORE_COMPILING:
         cut.moved_singly += len(arrays)
         return None
-    sources = [np.ascontiguousarray(a, dtype) for a, (_, dtype) in zip(arrays, types, strict=True)]
-    buffer, stream = _allocate(sum(source.nbytes for source in sources), device)
-    _core.upload(buffer.handle, sources, stream)
+    buffer, stream = _allocate(cut.nbytes, device)
+    _core.upload(buffer.handle, list(map(np.ascontiguousarray, arrays, cut.dtypes)), stream)
     return cut.run(views.to_jax(buffer, (buffer.nbytes,), np.dtype(np.uint8)))
 
 
@@ -73,12 +73,16 @@ def upload_bundle_shards(
 @dataclass
 class _Cut:
     run: Callable[[jax.Array], Sequence[jax.Array]]
+    dtypes: list[np.dtype[Any]]
+    nbytes: int
     moved_singly: int = 0
 
 
 @functools.lru_cache(_CACHED_CUTS)
-def _cut_for(types: ArrayTypes, _device: Device) -> _Cut:
-    return _Cut(backend.unbundler(types))
+def _cut_for(host_types: ArrayTypes, _device: Device, _x64: bool) -> _Cut:
+    types = tuple((shape, _dtype_on_device(dtype)) for shape, dtype in host_types)
+    nbytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
+    return _Cut(backend.unbundler(types), [dtype for _, dtype in types], nbytes)
 
 
 def _dtype_on_device(dtype: np.dtype[Any]) -> np.dtype[Any]:

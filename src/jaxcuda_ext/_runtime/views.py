@@ -149,6 +149,14 @@ def _crosses_dlpack(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize > 1 or dtype in (np.int8, np.uint8, np.bool_)
 
 
+def export_jax(stream: _core.Stream, array: jax.Array) -> Any:
+    """A capsule of an array of whole bytes, after making `stream` wait for its values."""
+    if not _crosses_dlpack(array.dtype):
+        with backend.outside_mesh():
+            array = jax.lax.bitcast_convert_type(array, np.uint8)
+    return backend.export_array(array, stream.handle or 1)
+
+
 def view_jax(stream: _core.Stream, array: jax.Array) -> View:
     dtype = array.dtype
     if not checks.is_whole_bytes(dtype):
@@ -156,13 +164,10 @@ def view_jax(stream: _core.Stream, array: jax.Array) -> View:
             f"The elements of a {dtype} array are not whole bytes on the device. Use "
             "jax.lax.bitcast_convert_type, or jax.random.key_data for keys."
         )
-    if not _crosses_dlpack(dtype):
-        with backend.outside_mesh():
-            array = jax.lax.bitcast_convert_type(array, np.uint8)
-    capsule = backend.export_array(array, stream.handle or 1)
+    capsule = export_jax(stream, array)
     address = _core.row_major_address(capsule) or _view_capsule(capsule).address
     # A capsule makes JAX refuse to donate the array. On XLA's own stream, order is enough.
-    owner = array if is_xla(stream) else (array, capsule)
+    owner = array if is_xla(stream) and _crosses_dlpack(dtype) else (array, capsule)
     return View(address, array.shape, dtype, True, owner)
 
 
