@@ -80,6 +80,11 @@ def test_a_second_module_is_built_from_the_cache(module, paths, caplog):
     assert "compiling" not in caplog.text
 
 
+def test_a_python_with_no_memfd_create_runs_host_code(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert jx.Module.from_source("int seven() { return 7; }").function("seven")() == 7
+
+
 def test_an_edited_header_reaches_a_new_module_and_not_a_pickled_one(tmp_path):
     paths = write(
         tmp_path, {"n.h": "#define N 1", "n.cpp": '#include "n.h"\nint n() { return N; }'}

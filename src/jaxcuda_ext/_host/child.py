@@ -6,6 +6,7 @@ other end.
 
 import bisect
 import contextlib
+import ctypes
 import fcntl
 import json
 import operator
@@ -41,7 +42,7 @@ class Executable:
     """A program that is held in memory, so it needs no folder that allows execution."""
 
     def __init__(self, code: bytes, own_files: Collection[str]) -> None:
-        self.descriptor = _past_standard_streams(os.memfd_create("jaxcuda_ext-host"))
+        self.descriptor = _past_standard_streams(_file_in_memory())
         weakref.finalize(self, os.close, self.descriptor)
         with open(self.descriptor, "wb", closefd=False) as file:
             file.write(code)
@@ -187,6 +188,15 @@ class Child:
         if not data:
             self._events.unregister(self._printing)
         self._output = (self._output + data)[-_KEPT_OUTPUT_BYTES:]
+
+
+def _file_in_memory() -> int:
+    # conda-forge's Python is built for a C library so old that it has no `os.memfd_create`.
+    close_on_exec = 1
+    create = ctypes.CDLL(None, use_errno=True).memfd_create
+    if (descriptor := int(create(b"jaxcuda_ext-host", close_on_exec))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _past_standard_streams(descriptor: int) -> int:
