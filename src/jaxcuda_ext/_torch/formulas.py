@@ -93,7 +93,9 @@ def _cast(array: jax.Array, casts: Sequence[Dtype]) -> jax.Array:
         if dtype in SATURATES_AT:
             array = jnp.clip(array.astype(FLOAT32), -SATURATES_AT[dtype], SATURATES_AT[dtype])
         if is_narrow_float(dtype):
-            # Without the barrier, XLA may drop a rounding whose result is widened again.
+            # Without the barriers, XLA may drop a rounding that another cast follows.
+            if array.dtype.itemsize > FLOAT32.itemsize:
+                array = lax.optimization_barrier(array.astype(FLOAT32))
             array = lax.optimization_barrier(array.astype(FLOAT32).astype(dtype))
         elif (category(array.dtype), category(dtype)) == (FLOATING, INTEGER) and dtype.itemsize < 4:
             array = array.astype(INT32).astype(dtype)  # wraps as torch does, where XLA would clamp
