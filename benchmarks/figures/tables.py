@@ -46,12 +46,8 @@ def copy_rates(figures: Results) -> dict[str, dict[str, dict[int, float]]]:
 
 def _launch(figures: Results) -> Iterable[str]:
     yield _medians("One call, queued among many", "µs", figures["call_us"])
-    same, new = (figures["chain_us_per_kernel"][f"{kind} buffers"] for kind in ("same", "new"))
-    yield _table(
-        ("µs per kernel, 200 tiny kernels in one jit", "Same buffers", "New buffers each call"),
-        [(name, _median(same[name]), _median(new[name])) for name in same],
-    )
-    yield _medians("A step of 48 layers, on a new batch", "µs", figures["model_us"])
+    yield _by_mode("µs per kernel, 200 tiny kernels in one jit", figures["chain_us_per_kernel"])
+    yield _by_mode("µs for a step of 48 layers, on a new batch", figures["model_us"])
     for label in ("65,536 blocks", "1 GiB"):
         if times := figures.get(f"{label}_us"):
             yield _medians(f"A kernel of {label}, in a graph", "µs", times)
@@ -211,6 +207,12 @@ def _median(samples: Results) -> float:
 
 def _medians(title: str, unit: str, times: Results) -> str:
     return _table((title, unit), [(name, _median(samples)) for name, samples in times.items()])
+
+
+def _by_mode(title: str, modes: Results) -> str:
+    names = next(iter(modes.values()))
+    rows = [(name, *(_median(times[name]) for times in modes.values())) for name in names]
+    return _table((title, *map(str.capitalize, modes)), rows)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:

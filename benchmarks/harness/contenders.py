@@ -1,19 +1,24 @@
 """Ways to run one tiny `x + 1` kernel inside `jax.jit`. Each function sets one up."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
+from jax.interpreters import partial_eval
 
 import jaxcuda_ext as jx
 from benchmarks.harness.kernels import ADD_ONE, ADD_SCALAR, TINY_SIZE, compile_with_nvrtc
 from benchmarks.harness.report import NotInstalledError
+from jaxcuda_ext import _core
+from jaxcuda_ext._jax import lowering
 
 Step = Callable[[jax.Array], jax.Array]
 
@@ -46,6 +51,20 @@ def chained(step: Step, links: int) -> Step:
         return x
 
     return chain
+
+
+@functools.cache
+def captured_target() -> str:
+    name = "benchmark_captured_launch"
+    jax.ffi.register_ffi_target(name, _core.launch_stages(with_record=False), platform="CUDA")
+    return name
+
+
+@contextlib.contextmanager
+def capturing() -> Iterator[None]:
+    """What is lowered in here takes the path of a jax release with no record stage."""
+    with mock.patch.multiple(lowering, LAUNCH_TARGET=captured_target(), WHY_NOT_RECORDED="off"):
+        yield
 
 
 def ours() -> Step:
@@ -87,6 +106,9 @@ def jax_triton() -> Step:
     vars(importlib.import_module("triton.backends.nvidia.driver")).setdefault("TMA_TF32", 11)
     import triton
     import triton.language as tl
+
+    # Its rule for dead code has too few parameters for jax 0.12, and no call here is dead.
+    partial_eval.dce_rules.pop(import_peer("jax_triton.triton_lib").triton_kernel_call_p, None)
 
     @triton.jit
     def add_one(x, out, size: tl.constexpr):  # noqa: ANN001, ANN202 (Triton reads annotations)
@@ -142,6 +164,7 @@ def load_with_cupy(cubin: bytes, name: str) -> Any:
 
 
 OURS = "jaxcuda_ext"
+CAPTURED = f"{OURS}, captured"
 XLA = "XLA fusions"
 # Shows how much of XLA's speed is programmatic dependent launch, which it uses from Hopper on.
 XLA_WITHOUT_PDL = "XLA fusions, PDL off"
@@ -156,6 +179,7 @@ ALL: dict[str, Callable[[], Step]] = {
     OURS: ours,
     f"{OURS}, scalar argument": ours_with_scalar,
     f"{OURS}, pdl=True": ours_with_pdl,
+    CAPTURED: ours,
     XLA: xla_fusion,
     XLA_WITHOUT_PDL: xla_fusion,
     "XLA PTX call": xla_ptx_call,

@@ -1,5 +1,6 @@
 """The cost of a kernel inside a large jitted function."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -77,7 +78,8 @@ def count_launches(compiled: jax.stages.Compiled) -> int:
 def run(report: Report) -> None:
     functions = {}
     for name, set_up in contenders.ALL.items():
-        with report.attempt(name):
+        path = contenders.capturing if name == contenders.CAPTURED else contextlib.nullcontext
+        with report.attempt(name), path():
             functions[name] = _checked_chain(set_up(), contenders.COMPILER_OPTIONS.get(name))
 
     times = {mode: _measure(functions, mode, ROUNDS) for mode in MODES}

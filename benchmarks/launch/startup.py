@@ -45,7 +45,7 @@ def run(report: Report) -> None:
     )
     if not cold["compilations"]:
         raise RuntimeError("the cold process logged no compilation, so the counts mean nothing")
-    report.target("cold source to first result, seconds", cold["total"], "<", 0.5)
+    report.target("cold source to first result, seconds", cold["total"], "<", 0.3)
     report.target("compilations in a second process", warm["compilations"], "==", 0)
 
 
