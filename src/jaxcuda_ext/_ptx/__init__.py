@@ -8,6 +8,7 @@ from jaxcuda_ext._ptx.dataflow import (
     Write,
     find_effects,
     find_writes,
+    steering_fields,
 )
 from jaxcuda_ext._ptx.ir import (
     HANDLE_TYPES,
@@ -33,25 +34,30 @@ from jaxcuda_ext._ptx.loops import Loop, nest_loops, walk
 from jaxcuda_ext._ptx.parse import parse_initialiser, parse_ptx
 from jaxcuda_ext._ptx.passes import (
     SPECULATIVE,
+    Facts,
     NotRewritableError,
     ScalarLoad,
     fuse_batch,
     load_scalars,
     mark_speculation,
     prune,
+    specialize,
     wait_at_entry,
 )
 from jaxcuda_ext._ptx.printer import print_ptx
+from jaxcuda_ext._ptx.prospects import REGISTER_DIRECTIVES, why_not_specialize
 from jaxcuda_ext._ptx.references import named_by, parameter_reads, reachable, reachable_functions
 
 __all__ = [
     "CARRY",
     "HANDLE_TYPES",
+    "REGISTER_DIRECTIVES",
     "SPECULATIVE",
     "Address",
     "AddressTable",
     "Effects",
     "Element",
+    "Facts",
     "Field",
     "Function",
     "GlobalStore",
@@ -87,6 +93,9 @@ __all__ = [
     "prune",
     "reachable",
     "reachable_functions",
+    "specialize",
+    "steering_fields",
     "wait_at_entry",
     "walk",
+    "why_not_specialize",
 ]

@@ -20,6 +20,8 @@ _SPECIAL_REGISTER = re.compile(
     r"%(n?(tid|ctaid|warpid|smid|clusterid)|laneid|gridid|lanemask_\w+|clock\w*|pm\d\w*|envreg\d+"
     r"|globaltimer\w*|cluster_\w+|is_explicit_cluster|\w+_smem_\w+|current_graph_exec)"
 )
+_FLOAT_TYPES = ("f16", "f32", "f64", "bf16", "tf32", "e4m3", "e5m2")
+_SPACES = frozenset({"global", "shared", "local", "const", "param"})
 _READ_CARRY = ("addc", "subc", "madc")
 
 
@@ -147,6 +149,26 @@ def registers_of(instruction: Instruction) -> tuple[list[Register], list[Registe
 
 def uses_carry(instruction: Instruction) -> bool:
     return "cc" in instruction.modifiers or instruction.opcode in _READ_CARRY
+
+
+def is_float(instruction: Instruction) -> bool:
+    return any(modifier.startswith(_FLOAT_TYPES) for modifier in instruction.modifiers)
+
+
+def is_integer_division(instruction: Instruction) -> bool:
+    return instruction.opcode in ("div", "rem") and not is_float(instruction)
+
+
+def state_space(access: Instruction) -> str | None:
+    """The state space that it names. None stands for a generic address."""
+    names = (modifier.partition("::")[0] for modifier in access.modifiers)
+    return next((name for name in names if name in _SPACES), None)
+
+
+def is_plain_load(load: Instruction, space: str) -> bool:
+    """Any modifier but a space, a width and a type asks for an order or a cache."""
+    is_load = load.opcode == "ld" and len(load.operands) == 2
+    return is_load and load.modifiers[:-1] in ((space,), (space, "v2"), (space, "v4"))
 
 
 def memory_operands(instruction: Instruction) -> list[tuple[Address | Element, Touch]]:

@@ -2,8 +2,12 @@
 
 from jaxcuda_ext._ptx.dataflow.chains import Definition, def_use_chains
 from jaxcuda_ext._ptx.dataflow.effects import Effects, GlobalStore, find_effects
+from jaxcuda_ext._ptx.dataflow.intervals import Interval
 from jaxcuda_ext._ptx.dataflow.memory import AddressTable, KnownLaunch
 from jaxcuda_ext._ptx.dataflow.propagation import Propagation
+from jaxcuda_ext._ptx.dataflow.ranges import Ranges
+from jaxcuda_ext._ptx.dataflow.rounding import Rounding, leaves_rounding_open
+from jaxcuda_ext._ptx.dataflow.steering import steering_fields
 from jaxcuda_ext._ptx.dataflow.values import ANY_NUMBER, Form, FrameVariable, Value
 from jaxcuda_ext._ptx.dataflow.writes import Write, find_writes
 
@@ -15,11 +19,16 @@ __all__ = [
     "Form",
     "FrameVariable",
     "GlobalStore",
+    "Interval",
     "KnownLaunch",
     "Propagation",
+    "Ranges",
+    "Rounding",
     "Value",
     "Write",
     "def_use_chains",
     "find_effects",
     "find_writes",
+    "leaves_rounding_open",
+    "steering_fields",
 ]

@@ -9,7 +9,6 @@ from jaxcuda_ext._ptx.dataflow.values import ANY_NUMBER, Form, FrameVariable, Or
 from jaxcuda_ext._ptx.ir import TYPE_BYTES, Field, Instruction, PtxModule, items_of
 
 _PLAIN_ACCESSES = ("ld", "st", "atom", "red")
-_OTHER_SPACES = frozenset({"shared", "local", "param", "const"})
 _ADDRESS_TYPES = ("b64", "u64", "s64", "b128")
 
 
@@ -72,8 +71,7 @@ def _follows_unknown_address(analysis: Propagation) -> bool:
 
 
 def _is_in_other_space(access: Instruction) -> bool:
-    spaces = (modifier.partition("::")[0] for modifier in access.modifiers)
-    return access.opcode in _PLAIN_ACCESSES and not _OTHER_SPACES.isdisjoint(spaces)
+    return access.opcode in _PLAIN_ACCESSES and isa.state_space(access) not in ("global", None)
 
 
 def _extent(store: Instruction, address: Value) -> range | None:

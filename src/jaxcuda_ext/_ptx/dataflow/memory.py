@@ -42,6 +42,7 @@ class KnownLaunch(NamedTuple):
     block: tuple[int, ...] | None = None
     symbols: frozenset[str] = frozenset()  # the module's variables and functions to follow
     tables: tuple[AddressTable, ...] = ()
+    numbers: tuple[tuple[Field, int], ...] = ()  # the bits of some fields, in place of `params`
 
 
 class Contents:
@@ -58,6 +59,7 @@ class Contents:
         self._fields: dict[int, list[Field]] = defaultdict(list)  # by parameter
         for field in launch.pointers | launch.unknown:
             self._fields[field.param].append(field)
+        self._numbers = dict(launch.numbers)
         self._tables = {table.holder: table for table in launch.tables}
         self.loaded: set[Origin] = set()  # all that any load may read
         # Stores at known offsets, by variable, then by granule, then by offset and size.
@@ -140,8 +142,10 @@ class Contents:
             return mixed(pointers)
         if wanted in launch.pointers:
             return address_of(wanted)
-        if touched or launch.params is None:
+        if touched:
             return mixed(pointers)
+        if launch.params is None:
+            return Value(Form.NUMBER, self._numbers.get(wanted))
         data = launch.params[whole.param][offset : offset + size]
         return Value(Form.NUMBER, int.from_bytes(data, "little"))
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from jaxcuda_ext._ptx import isa
 from jaxcuda_ext._ptx.cfg import jump_targets
 from jaxcuda_ext._ptx.dataflow import transfer
-from jaxcuda_ext._ptx.dataflow.chains import def_use_chains
+from jaxcuda_ext._ptx.dataflow.chains import Definition, Merge, def_use_chains
 from jaxcuda_ext._ptx.dataflow.folding import bits_of, read_as
 from jaxcuda_ext._ptx.dataflow.memory import Contents, KnownLaunch
 from jaxcuda_ext._ptx.dataflow.registers import Registers
@@ -66,6 +66,16 @@ class Propagation:
     def results_of(self, instruction: Instruction) -> list[Value]:
         written = self._solver.sites[instruction].routine.chains.writes[instruction].values()
         return [self._solver.values.get(definition, ANY_NUMBER) for definition in written]
+
+    def comes_to(self, instruction: Instruction) -> bool:
+        """Whether control may get there, even if the instruction's guard is never true."""
+        return instruction in self._solver.sites
+
+    def inputs_of(self, definition: Definition) -> list[Definition]:
+        """Those that a merge may take, by the paths that may be followed. Others have none."""
+        if not isinstance(definition, Merge) or not (site := self._solver.sites.get(definition)):
+            return []
+        return [definition.inputs[source] for source in site.routine.sources[definition.block]]
 
     def _step(self, instruction: Instruction) -> None:
         solver, registers = self._solver, self._registers

@@ -1,8 +1,10 @@
 """Functions, and the module that holds them."""
 
+import contextlib
 import functools
 import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +16,8 @@ from jaxcuda_ext._ptx.ir.variables import Variable
 _Owner = TypeVar("_Owner")
 _Rest = ParamSpec("_Rest")
 _Result = TypeVar("_Result")
+
+_KEPT_RESULTS = 256  # for each owner
 
 
 class LazyBody:
@@ -126,14 +130,16 @@ class PtxModule:
 def cached_while_alive(
     analyse: Callable[Concatenate[_Owner, _Rest], _Result],
 ) -> Callable[Concatenate[_Owner, _Rest], _Result]:
-    """Keeps each result for as long as the first argument lives. Results must not refer to it."""
-    results: weakref.WeakKeyDictionary[Any, dict[Hashable, _Result]] = weakref.WeakKeyDictionary()
+    """Keeps the latest results while the first argument lives. Results must not refer to it."""
+    results = weakref.WeakKeyDictionary[Any, OrderedDict[Hashable, _Result]]()
 
     @functools.wraps(analyse)
     def cached(owner: _Owner, /, *args: _Rest.args, **kwargs: _Rest.kwargs) -> _Result:
-        known, key = results.setdefault(owner, {}), (args, *kwargs.items())
-        if key not in known:
-            known.setdefault(key, analyse(owner, *args, **kwargs))
-        return known[key]
+        known, key = results.setdefault(owner, OrderedDict()), (args, *kwargs.items())
+        with contextlib.suppress(KeyError):
+            return known[key]
+        if len(known) >= _KEPT_RESULTS:
+            known.popitem(last=False)
+        return known.setdefault(key, analyse(owner, *args, **kwargs))
 
     return cached
