@@ -25,7 +25,9 @@ INPUT = Buffer("x", "input", (BYTES,), U8, array=0)
 
 def replay(memories, steps, *results):
     recording = Recording("f", tuple(memories), {}, tuple(steps), results)
-    return make_replay(recording, shared_limit=None, batching="auto", preload=print)
+    return make_replay(
+        recording, shared_limit=None, batching="auto", specialize=False, preload=print
+    )
 
 
 def scratch(dtype):

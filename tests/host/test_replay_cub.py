@@ -109,3 +109,13 @@ def exported(name, x):
     checks = jx.export_checks()
     export = jax.export.export(jax.jit(call(name)), platforms=["cuda"], disabled_checks=checks)
     return jax.export.deserialize(export(x).serialize())
+
+
+@each_algorithm
+def test_its_tuned_kernels_are_not_specialised(name, caplog):
+    with caplog.at_level(logging.DEBUG, "jaxcuda_ext"):
+        jax.jit(call(name)).lower(np.zeros(SEVERAL_TILES, np.int32))
+    assert "not specialised, since it" in caplog.text
+    # Only small helpers are plain: those that clear a workspace, or sum the sort's histogram.
+    specialised = [line for line in caplog.messages if " is specialised" in line]
+    assert all(re.search("(Init|ExclusiveSum)Kernel", line) for line in specialised)

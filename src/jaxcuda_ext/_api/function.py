@@ -12,8 +12,14 @@ from jaxcuda_ext._api.kernel import Param
 from jaxcuda_ext._api.loading import naming_load_errors, preload
 from jaxcuda_ext._errors import LaunchError
 from jaxcuda_ext._host import Export, Hardware, HostCall, typical_hardware
-from jaxcuda_ext._jax import as_lowered, make_replay
-from jaxcuda_ext._plan import Argument, LaunchPlan, describe, known_shared_limit
+from jaxcuda_ext._jax import kernel_to_preload, make_replay
+from jaxcuda_ext._plan import (
+    Argument,
+    LaunchPlan,
+    check_specialize,
+    describe,
+    known_shared_limit,
+)
 from jaxcuda_ext._runtime import Gpu, driver_version
 
 # Each distinct call keeps a compiled program for eager use, and each kernel a loaded module.
@@ -30,8 +36,11 @@ class HostFunction:
 
     __module__ = "jaxcuda_ext"  # what pickles call it
 
-    def __init__(self, module: Any, name: str, batching: str = "auto") -> None:
+    def __init__(
+        self, module: Any, name: str, batching: str = "auto", specialize: bool | None = None
+    ) -> None:
         self._module, self._name, self._batching = module, name, batching
+        self._specialize = specialize
         self._code: ModuleCode = module._code
         # Until the first call settles the architecture, this is built for the likely one.
         self._export: Export = self._code.host.function(name, self._code.arch)[1]
@@ -64,20 +73,24 @@ class HostFunction:
         arguments, arrays = describe((*args, *named.values()))
         return self._call_for(arguments, tuple(named), jax.enable_x64.value)(arrays)
 
-    def with_options(self, *, batching: str = "auto") -> "HostFunction":
+    def with_options(
+        self, *, specialize: bool | None = None, batching: str = "auto"
+    ) -> "HostFunction":
         """The same function, with these settings for its kernels.
 
         Args:
+            specialize: As for `Module.kernel`.
             batching: "loop" makes `jax.vmap` launch element by element, not all at once.
         """
+        check_specialize(specialize)
         if batching not in ("auto", "loop"):
             raise LaunchError(
                 f"Function {self.name}: batching is 'auto' or 'loop'; got {batching!r}."
             )
-        return HostFunction(self._module, self._name, batching)
+        return HostFunction(self._module, self._name, batching, specialize)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HostFunction, (self._module, self._name, self._batching)
+        return HostFunction, (self._module, self._name, self._batching, self._specialize)
 
     def __repr__(self) -> str:
         return f"<HostFunction {self.name}({', '.join(map(str, self._export.params))})>"
@@ -92,17 +105,19 @@ class HostFunction:
         count = len(arguments) - len(names)
         named = dict(zip(names, arguments[count:], strict=True))
         call = HostCall(export, arguments[:count], named, functools.partial(host.layout, arch=arch))
+        hardware = _hardware_of(gpu) if gpu else typical_hardware(arch)
         return make_replay(
-            program.record(call, _hardware_of(gpu) if gpu else typical_hardware(arch)),
+            program.record(call, hardware),
             shared_limit=gpu.max_shared_bytes if gpu else known_shared_limit(arch),
             batching=self._batching,
+            specialize=self._specialize,
             preload=functools.partial(self._preload, gpu),
         )
 
     def _preload(self, gpu: Gpu | None, plan: LaunchPlan) -> None:
         """Loading now turns the driver's refusals into errors at trace time."""
         if gpu:
-            loaded = self._preloaded(as_lowered(plan).stored_kernel, gpu)
+            loaded = self._preloaded(kernel_to_preload(plan), gpu)
             if plan.settings.cooperative:
                 with naming_load_errors(plan.kernel):
                     loaded.check_grid_fits(plan.settings)

@@ -11,7 +11,7 @@ import jax
 from jaxcuda_ext._api.code import ModuleCode
 from jaxcuda_ext._api.loading import naming_load_errors, preload
 from jaxcuda_ext._errors import SignatureError
-from jaxcuda_ext._jax import as_lowered, make_call
+from jaxcuda_ext._jax import kernel_to_preload, make_call
 from jaxcuda_ext._plan import (
     Argument,
     ExtentLike,
@@ -43,10 +43,13 @@ class Param:
 class Kernel:
     """A CUDA kernel, from `Module.kernel`. Call it inside or outside `jax.jit`."""
 
-    def __init__(self, module: Any, name: str, signature: str | None) -> None:
+    def __init__(
+        self, module: Any, name: str, signature: str | None, specialize: bool | None
+    ) -> None:
         code: ModuleCode = module._code
-        self._code = code
-        self._recipe = (operator.methodcaller("kernel", name, signature=signature), (module,))
+        self._code, self._specialize = code, specialize
+        find = operator.methodcaller("kernel", name, signature=signature, specialize=specialize)
+        self._recipe = (find, (module,))
         self._lookup = functools.partial(code.unit.kernel, name, signature=signature)
         # Until the first call settles the architecture, this is compiled for the likely one.
         self._compiled: CompiledKernel = self._lookup(code.arch)
@@ -132,9 +135,10 @@ class Kernel:
         variables = [self._code.unit.variable(kernel, name) for name in names]
         constants = list(zip(variables, arguments[count:], strict=True))
         plan = make_plan(kernel, arguments[:count], settings, shared_limit, constants=constants)
+        plan = dataclasses.replace(plan, specialize=self._specialize)
         if gpu := self._code.settle()[1]:
             # Loading now turns the driver's refusals into errors at trace time.
-            loaded = self._preloaded(as_lowered(plan).stored_kernel, gpu)
+            loaded = self._preloaded(kernel_to_preload(plan), gpu)
             if settings.cooperative:
                 with naming_load_errors(kernel):
                     loaded.check_grid_fits(settings)

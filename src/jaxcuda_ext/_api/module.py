@@ -11,6 +11,7 @@ from jaxcuda_ext._api.kernel import Kernel
 from jaxcuda_ext._compile import CPP_SUFFIXES, BinaryUnit, FilesUnit, PtxUnit, SourceUnit, Unit
 from jaxcuda_ext._errors import CompileError, SignatureError
 from jaxcuda_ext._host import HostUnit
+from jaxcuda_ext._plan import check_specialize
 from jaxcuda_ext._signature import check_name, check_signature
 from jaxcuda_ext._text import MAX_MODULE_BYTES, check_size, module_text
 
@@ -34,7 +35,7 @@ class Module:
     _recipe: dict[str, Any]  # what a pickle holds: the arguments of `_make`
     _code: ModuleCode
     _files: list[SourceUnit]
-    _kernels: dict[tuple[str, str | None], Kernel]
+    _kernels: dict[tuple[str, str | None, bool | None], Kernel]
     _functions: dict[str, HostFunction]
 
     def __init__(self, *_: Any, **__: Any) -> None:
@@ -141,20 +142,25 @@ class Module:
             self._functions[name] = HostFunction(self, name)
         return self._functions[name]
 
-    def kernel(self, name: str, *, signature: str | None = None) -> Kernel:
+    def kernel(
+        self, name: str, *, signature: str | None = None, specialize: bool | None = None
+    ) -> Kernel:
         """Finds a kernel, instantiating it if it is a template.
 
         Args:
             name: `"saxpy"`, `"ns::reduce<float, 256>"` or a mangled name.
             signature: For PTX or a cubin, a C parameter list such as `"int n, const float* x"`,
                 which lets calls be checked as they are for source.
+            specialize: Whether each call's integers, grid, block and read-only inputs are compiled
+                into the code, which takes an assembly. None does so where it is likely to pay.
         """
         check_name(name)
         check_signature(signature)
+        check_specialize(specialize)
         # Keeping kernels lets a traced function call module.kernel(...) without starting over.
-        if (name, signature) not in self._kernels:
-            self._kernels[name, signature] = Kernel(self, name, signature)
-        return self._kernels[name, signature]
+        if (key := (name, signature, specialize)) not in self._kernels:
+            self._kernels[key] = Kernel(self, *key)
+        return self._kernels[key]
 
     @property
     def kernel_names(self) -> tuple[str, ...]:

@@ -1,15 +1,15 @@
 """The JAX primitive, with its rules and lowerings."""
 
 from jaxcuda_ext._jax.call import make_call
-from jaxcuda_ext._jax.lowering import as_lowered, attributes
+from jaxcuda_ext._jax.lowering import attributes, kernel_to_preload
 from jaxcuda_ext._jax.pieces import in_one_piece
 from jaxcuda_ext._jax.replay import make_replay
 from jaxcuda_ext._jax.sharding import placed, varying_like
 
 __all__ = [
-    "as_lowered",
     "attributes",
     "in_one_piece",
+    "kernel_to_preload",
     "make_call",
     "make_replay",
     "placed",

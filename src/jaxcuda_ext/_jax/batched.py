@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -14,7 +15,10 @@ from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._jax.cpu_lowering import lower_for_cpu
 from jaxcuda_ext._jax.lowering import lower_for_cuda, refuse_other_platforms
 from jaxcuda_ext._jax.pieces import in_one_piece
-from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped, batch_plan, padded_length
+from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped, batch_plan, padded_length, specialized
+
+# True while a call is dispatched. Whatever is lowered then is that call alone, outside jax.jit.
+dispatching = ContextVar("dispatching", default=False)
 
 # The call itself, on arrays that are laid out as the plan says. It exists only while lowering.
 _call_p = Primitive("cuda_kernel_call")
@@ -36,6 +40,7 @@ def batch_sizes(operands: Sequence[Any], mapped: Mapped) -> tuple[int, ...]:
 def lower_batch(
     ctx: mlir.LoweringRuleContext, *operands: Any, plan: LaunchPlan, mapped: Mapped
 ) -> Any:
+    plan = specialized(plan, None if dispatching.get() else ctx.module_context.module)
     bind = _bind_apart if _refuses_barriers(ctx) else functools.partial(_call_p.bind, barriers=True)
     if batch_sizes(ctx.avals_in, mapped):
         devices = _devices_to_split(ctx)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.backend import backends
 
 from jaxcuda_ext._jax import sharding
+from jaxcuda_ext._jax.batched import dispatching
 from jaxcuda_ext._jax.primitive import launch_p
 from jaxcuda_ext._plan import Buffer, LaunchPlan
 
@@ -67,7 +68,11 @@ def dispatcher(
         for buffer, position in may_be_sharded:
             if sharding.is_split_unseen(arrays[position]):
                 sharding.warn_of_gathering(f"{kind} {name}", buffer.label)
-        return jitted(*arrays)
+        token = dispatching.set(True)
+        try:
+            return jitted(*arrays)
+        finally:
+            dispatching.reset(token)
 
     return dispatch
 

@@ -11,13 +11,19 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from jaxcuda_ext._errors import NoDeviceError
-from jaxcuda_ext._plan import VECTOR_ALIGNMENT, Buffer, LaunchPlan, overlapping
+from jaxcuda_ext._plan import VECTOR_ALIGNMENT, Buffer, LaunchPlan, overlapping, why_untouched
 from jaxcuda_ext._runtime import LAUNCH_TARGET, WHY_NOT_RECORDED
+from jaxcuda_ext._signature import CompiledKernel
 
 
 def as_lowered(plan: LaunchPlan) -> LaunchPlan:
     """The plan after the passes that only a GPU needs."""
     return plan if WHY_NOT_RECORDED else overlapping(plan)
+
+
+def kernel_to_preload(plan: LaunchPlan) -> CompiledKernel:
+    """What the program will hold, as far as that is known while tracing."""
+    return (as_lowered(plan) if why_untouched(plan) else plan).stored_kernel
 
 
 def lower_for_cuda(

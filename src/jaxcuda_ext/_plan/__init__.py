@@ -26,6 +26,7 @@ from jaxcuda_ext._plan.settings import (
     max_block_threads,
     read_settings,
 )
+from jaxcuda_ext._plan.specializing import check_specialize, specialized, why_untouched
 from jaxcuda_ext._plan.tensor_maps import Tiling
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "cdiv",
     "check_launch_kind",
     "check_settings",
+    "check_specialize",
     "declaration",
     "describe",
     "known_shared_limit",
@@ -67,4 +69,6 @@ __all__ = [
     "pack_argument",
     "padded_length",
     "read_settings",
+    "specialized",
+    "why_untouched",
 ]

@@ -103,6 +103,7 @@ class LaunchPlan:
     settings: LaunchSettings
     params: bytes  # every parameter's bytes, back to back, with addresses left zero
     buffers: tuple[Buffer, ...]
+    specialize: bool | None = False  # the user's setting, which is acted on when lowering
     batch: Batch | None = None
     starts_early: bool = False  # as a node of a graph, before the kernel ahead of it has ended
 

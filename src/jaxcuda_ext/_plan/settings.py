@@ -21,6 +21,8 @@ _WARP_THREADS = 32
 _REGISTER_BANKS = 4
 _REGISTERS_PER_BANK = 16384
 _REGISTER_STEP = 256
+_MAX_REGISTERS = 255  # of a thread
+_MAX_WARPS, _MAX_BLOCKS = 64, 32  # on any GPU's multiprocessor
 # The most shared memory that a block can have, by architecture, for when there is no GPU to ask.
 _MAX_SHARED_KIB = {
     **dict.fromkeys((70, 72), 96),
@@ -118,11 +120,25 @@ def max_block_threads(entry: Entry) -> tuple[int, str]:
     if entry.max_threads:
         limits.append((entry.max_threads, "the kernel's __launch_bounds__ or .maxntid"))
     if entry.registers:
-        per_warp = cdiv(entry.registers * _WARP_THREADS, _REGISTER_STEP) * _REGISTER_STEP
-        warps = _REGISTERS_PER_BANK // per_warp * _REGISTER_BANKS
         why = f"it needs {entry.registers} registers each; __launch_bounds__ lowers that"
-        limits.append((warps * _WARP_THREADS, why))
+        limits.append((_warps_that_fit(entry.registers) * _WARP_THREADS, why))
     return min(limits, key=operator.itemgetter(0))
+
+
+def spare_registers(registers: int, threads: int) -> int:
+    """The most registers that leave room for as many blocks of `threads` as `registers` do."""
+
+    def blocks(count: int) -> int:
+        warps = min(_warps_that_fit(count), _MAX_WARPS)
+        return min(warps // cdiv(threads, _WARP_THREADS), _MAX_BLOCKS)
+
+    now = blocks(registers or 1)
+    return next(count for count in range(_MAX_REGISTERS, 0, -1) if blocks(count) >= now)
+
+
+def _warps_that_fit(registers: int) -> int:
+    per_warp = cdiv(registers * _WARP_THREADS, _REGISTER_STEP) * _REGISTER_STEP
+    return _REGISTERS_PER_BANK // per_warp * _REGISTER_BANKS
 
 
 def _axis_problem(setting: str, extent: Extent, lowest: int, limits: Extent) -> str | None:

@@ -111,7 +111,12 @@ def rewritten(kernel: CompiledKernel, ir: PtxModule) -> CompiledKernel:
             assembly.log,
         )
     found = assembled_entry(ir, assembly.cubin, symbol)
-    entry = replace(kernel.entry, registers=found.registers, variables=found.variables)
+    entry = replace(
+        kernel.entry,
+        registers=found.registers,
+        stack_bytes=found.stack_bytes,
+        variables=found.variables,
+    )
     return replace(kernel, entry=entry, cubin=assembly.data, ptx=ptx, ir=ir)
 
 

@@ -23,6 +23,7 @@ def make_replay(
     *,
     shared_limit: int | None,
     batching: str,
+    specialize: bool | None,
     preload: Callable[[LaunchPlan], object],
 ) -> Callable[[Sequence[Any]], Any]:
     """Returns a function from a call's arrays to the host function's result and its outputs.
@@ -38,7 +39,7 @@ def make_replay(
     try:
         for dtype in dtypes:
             require_x64(dtype, "returns")
-        schedule = Schedule(recording, held, shared_limit, batching)
+        schedule = Schedule(recording, held, shared_limit, batching, specialize)
         schedule.hand_over(tensors)
         if not recording.results and not outputs:
             raise SignatureError(

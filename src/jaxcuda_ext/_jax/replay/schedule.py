@@ -1,6 +1,7 @@
 """Checks a recording, step by step, and turns it into the actions that replay it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from jaxcuda_ext._errors import LaunchError, SignatureError
 from jaxcuda_ext._host import (
@@ -35,12 +36,17 @@ class Schedule:
     """Making one raises for whatever cannot be replayed. `held` gives each memory's form."""
 
     def __init__(
-        self, recording: Recording, held: Sequence[Buffer], shared_limit: int | None, batching: str
+        self,
+        recording: Recording,
+        held: Sequence[Buffer],
+        shared_limit: int | None,
+        batching: str,
+        specialize: bool | None,
     ) -> None:
         self.actions: list[Callable[[Storage], None]] = []
         self.plans: list[LaunchPlan] = []
         self._recording, self._held = recording, held
-        self._shared_limit, self._batching = shared_limit, batching
+        self._shared_limit, self._batching, self._specialize = shared_limit, batching, specialize
         self._addresses = AddressBook(held)
         # The memories that have an array. A variable with none is at its initial value.
         self._valued = {index for index, memory in enumerate(held) if memory.array is not None}
@@ -153,6 +159,7 @@ class Schedule:
                 variable,
             )
         launch = plan_launch(step, given)
+        launch = launch._replace(plan=replace(launch.plan, specialize=self._specialize))
         for write in uses.writes:
             self._note_addresses(kernel, write)
         self._valued.update(launch.results)
