@@ -41,6 +41,14 @@ class PreloadedKernel {
     check_cooperative_grid(plan, module_->function(symbol_, plan.shared_bytes));
   }
 
+  int count_active_clusters(nb::handle settings) const {
+    const LaunchPlan plan = plan_with(settings);
+    Blocking release;
+    ScopedContext scope(module_->context());
+    return active_clusters(plan,
+                           module_->function(symbol_, plan.shared_bytes, plan.cluster_blocks()));
+  }
+
  private:
   std::string symbol_;
   std::shared_ptr<Program> program_;
@@ -58,7 +66,9 @@ void bind_modules(nb::module_& module) {
       .def_prop_ro("static_shared_bytes",
                    &PreloadedKernel::attribute<CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES>)
       .def("check_grid_fits", &PreloadedKernel::check_grid_fits, "settings"_a,
-           "Raises LaunchError unless the GPU can run the whole grid at once.");
+           "Raises LaunchError unless the GPU can run the whole grid at once.")
+      .def("active_clusters", &PreloadedKernel::count_active_clusters, "settings"_a,
+           "How many clusters the GPU can run at once.");
 
   module.def("module_load_count", &Module::load_count, "How many modules this process has loaded.");
 }

@@ -50,6 +50,7 @@ namespace jx {
   X(ModuleLoadDataEx, 2010)                          \
   X(ModuleUnload, 2000)                              \
   X(OccupancyMaxActiveBlocksPerMultiprocessor, 6050) \
+  X(OccupancyMaxActiveClusters, 11070)               \
   X(PointerGetAttributes, 7000)                      \
   X(StreamCreateWithPriority, 5050)                  \
   X(StreamDestroy, 4000)                             \

@@ -8,8 +8,9 @@
 namespace jx {
 namespace {
 
-CUresult launch_with_attributes(const LaunchPlan& plan, CUfunction function, CUstream stream,
-                                void** params, uint32_t members) {
+// Calls `use` with the plan's settings as the driver takes them.
+template <typename Use>
+CUresult with_config(const LaunchPlan& plan, CUstream stream, uint32_t members, Use use) {
   std::array<CUlaunchAttribute, 3> attributes{};
   unsigned count = 0;
   const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
@@ -28,7 +29,14 @@ CUresult launch_with_attributes(const LaunchPlan& plan, CUfunction function, CUs
   const CUlaunchConfig config{
       plan.grid[0] * members, plan.grid[1],      plan.grid[2], plan.block[0],     plan.block[1],
       plan.block[2],          plan.shared_bytes, stream,       attributes.data(), count};
-  const CUresult result = driver().LaunchKernelEx(&config, function, params, nullptr);
+  return use(config);
+}
+
+CUresult launch_with_attributes(const LaunchPlan& plan, CUfunction function, CUstream stream,
+                                void** params, uint32_t members) {
+  const CUresult result = with_config(plan, stream, members, [&](const CUlaunchConfig& config) {
+    return driver().LaunchKernelEx(&config, function, params, nullptr);
+  });
   if (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) check_cooperative_grid(plan, function);
   return result;
 }
@@ -51,6 +59,15 @@ void check_cooperative_grid(const LaunchPlan& plan, CUfunction function) {
         "a cooperative grid must fit on the GPU at once, which for this block is at most " +
         std::to_string(most) + " blocks; got " + std::to_string(blocks) + ".");
   }
+}
+
+int active_clusters(const LaunchPlan& plan, CUfunction function) {
+  int count = 0;
+  const auto ask = [&](const CUlaunchConfig& config) {
+    return driver().OccupancyMaxActiveClusters(&count, function, &config);
+  };
+  check(with_config(plan, nullptr, 1, ask), "counting the clusters that fit at once");
+  return count;
 }
 
 void LaunchPlan::validate() const {

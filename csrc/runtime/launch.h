@@ -48,6 +48,9 @@ inline uintptr_t address_plus(const void* buffer, int64_t addend) {
 // Throws LaunchError unless the current context's GPU can run the whole grid at once.
 void check_cooperative_grid(const LaunchPlan& plan, CUfunction function);
 
+// How many of the plan's clusters that GPU can run at once.
+int active_clusters(const LaunchPlan& plan, CUfunction function);
+
 // Where each parameter's bytes are, with the buffers' addresses in them, until this thread's next
 // call. A tensor map needs a current context.
 std::span<void*> fill_params(const LaunchPlan& plan, std::span<void* const> buffers);

@@ -49,6 +49,9 @@ class PreloadedKernel:
     def check_grid_fits(self, settings: object) -> None:
         """Raises LaunchError unless the GPU can run the whole grid at once."""
 
+    def active_clusters(self, settings: object) -> int:
+        """How many clusters the GPU can run at once."""
+
 def module_load_count() -> int:
     """How many modules this process has loaded."""
 

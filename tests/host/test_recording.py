@@ -54,6 +54,17 @@ std::tuple<int, int, size_t, int, int> about_the_gpu() {
           device.warpSize, device.maxThreadsPerMultiProcessor / 1024 - blocks};
 }
 
+std::tuple<int, int> clusters_and_multiprocessors(unsigned size, size_t shared_bytes) {
+  cudaLaunchAttribute cluster{cudaLaunchAttributeClusterDimension};
+  cluster.val.clusterDim = {size, 1, 1};
+  const cudaLaunchConfig_t config{size, 32, shared_bytes, nullptr, &cluster, 1};
+  int clusters, count;
+  cudaFuncSetAttribute(put, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+  cudaOccupancyMaxActiveClusters(&clusters, put, &config);
+  cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, 0);
+  return {clusters, count};
+}
+
 int driver() { int version; cudaDriverGetVersion(&version); return version; }
 
 struct Padded { char flag; int* out; short unset; const void* on_host; Padded() {} };
@@ -258,6 +269,21 @@ def test_a_lambda_is_passed_with_what_it_captured():
 def test_questions_about_the_gpu_get_consistent_answers():
     major = int(module._code.settle()[0][3:-1])
     assert module.function("about_the_gpu")() == (major, 0, 48 << 10, 32, 0)
+
+
+def test_only_a_gpu_says_how_many_clusters_fit():
+    ask, (arch, gpu) = module.function("clusters_and_multiprocessors"), module._code.settle()
+    if not gpu:
+        with pytest.raises(jx.Error, match=r"how many clusters fit.*machine that has a GPU"):
+            ask(2, 0)
+    elif int(arch[3:-1]) < 9:
+        pytest.skip("needs clusters")
+    else:
+        # A block with all the shared memory has a multiprocessor to itself.
+        for size in (1, 2, 4):
+            clusters, count = ask(size, gpu.max_shared_bytes)
+            assert 0.75 * count < size * clusters <= count
+        assert ask(2, 0)[0] > count
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,13 @@ from jaxcuda_ext._jax import kernel_to_preload, make_replay
 from jaxcuda_ext._plan import (
     Argument,
     LaunchPlan,
+    LaunchSettings,
     check_specialize,
     describe,
     known_shared_limit,
 )
 from jaxcuda_ext._runtime import Gpu, driver_version
+from jaxcuda_ext._signature import CompiledKernel
 
 # Each distinct call keeps a compiled program for eager use, and each kernel a loaded module.
 _CACHED_CALLS = 256
@@ -105,7 +107,7 @@ class HostFunction:
         count = len(arguments) - len(names)
         named = dict(zip(names, arguments[count:], strict=True))
         call = HostCall(export, arguments[:count], named, functools.partial(host.layout, arch=arch))
-        hardware = _hardware_of(gpu) if gpu else typical_hardware(arch)
+        hardware = _hardware_of(gpu, self._preloaded) if gpu else typical_hardware(arch)
         return make_replay(
             program.record(call, hardware),
             shared_limit=gpu.max_shared_bytes if gpu else known_shared_limit(arch),
@@ -123,6 +125,15 @@ class HostFunction:
                     loaded.check_grid_fits(plan.settings)
 
 
-def _hardware_of(gpu: Gpu) -> Hardware:
-    attribute = functools.partial(_core.device_attribute, gpu.ordinal)
-    return Hardware(attribute, lambda: _core.memory_info(gpu.ordinal)[1], driver_version())
+def _hardware_of(gpu: Gpu, preloaded: Callable[..., _core.PreloadedKernel]) -> Hardware:
+    def active_clusters(kernel: CompiledKernel, settings: LaunchSettings) -> int:
+        loaded = preloaded(kernel, gpu)
+        with naming_load_errors(kernel):
+            return loaded.active_clusters(settings)
+
+    return Hardware(
+        functools.partial(_core.device_attribute, gpu.ordinal),
+        lambda: _core.memory_info(gpu.ordinal)[1],
+        driver_version(),
+        active_clusters,
+    )

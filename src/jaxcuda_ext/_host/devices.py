@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxcuda_ext._compile import parse_arch
-from jaxcuda_ext._plan import known_shared_limit
+from jaxcuda_ext._plan import LaunchSettings, known_shared_limit
+from jaxcuda_ext._signature import CompiledKernel
 from jaxcuda_ext._torch import Refusal
 
 
@@ -13,6 +14,7 @@ class Hardware(NamedTuple):
     attribute: Callable[[int], int | None]  # by the number of a cudaDeviceAttr
     total_memory: Callable[[], int]
     driver_version: int | None = None
+    active_clusters: Callable[[CompiledKernel, LaunchSettings], int] | None = None
 
 
 class _Chip(NamedTuple):

@@ -19,7 +19,7 @@ from jaxcuda_ext._host.recording import (
     Step,
     UploadStep,
 )
-from jaxcuda_ext._plan import Buffer, Settings, max_block_threads
+from jaxcuda_ext._plan import Buffer, LaunchSettings, Settings, max_block_threads
 from jaxcuda_ext._ptx import Variable, cached_while_alive, reachable
 from jaxcuda_ext._signature import CompiledKernel, is_constant_data, variable_name
 from jaxcuda_ext._torch import DTYPES, CpuScalar, Operation, Refusal, Tensor
@@ -147,26 +147,14 @@ class RunRecorder:
             raise Refusal("copies over 64 MiB of host data to the device. Pass it as an array")
         self.steps.append(UploadStep(self.addresses.locate(address), bytes.fromhex(digits), ()))
 
-    def _on_launch(
-        self,
-        file: int,
-        symbol: str,
-        digits: list[str],
-        grid: Any,
-        block: Any,
-        shared_bytes: int,
-        cluster: Any,
-        is_cooperative: bool,
-    ) -> None:
+    def _on_launch(self, file: int, symbol: str, digits: list[str], *configuration: Any) -> None:
         kernel, params = self._kernel(file, symbol), tuple(map(bytes.fromhex, digits))
         if list(map(len, params)) != [param.size for param in kernel.entry.params]:
             raise Refusal(
                 f"launches {kernel.name}, whose parameters have other sizes on the host than on "
                 "the device. Keep __CUDA_ARCH__ out of their types"
             )
-        has_cluster = cluster and (math.prod(cluster) > 1 or kernel.entry.needs_cluster)
-        cluster = tuple(cluster) if has_cluster else None
-        settings = Settings(tuple(grid), tuple(block), shared_bytes, cluster, is_cooperative)
+        settings = _settings(kernel, *configuration)
         variables = tuple(self._variable(file, each) for each in _variables_of(kernel))
         self.steps.append(LaunchStep(kernel, settings, params, (), (), variables))
 
@@ -178,6 +166,17 @@ class RunRecorder:
         needs = (entry.registers, entry.static_shared_bytes or 0, entry.stack_bytes or 0)
         cluster = entry.required_cluster or (0, 0, 0)
         return [10 * major + minor, max_block_threads(entry)[0], *needs, *cluster]
+
+    def _on_active_clusters(self, file: int, symbol: str, *configuration: Any) -> int:
+        if self._hardware.active_clusters is None:
+            raise Refusal(
+                "asks how many clusters fit at once, which differs from card to card. Trace it on "
+                "a machine that has a GPU"
+            )
+        kernel = self._kernel(file, symbol)
+        settings = _settings(kernel, *configuration)
+        cluster = settings.cluster or kernel.entry.required_cluster or (1, 1, 1)
+        return self._hardware.active_clusters(kernel, settings._replace(cluster=cluster))
 
     def _on_attribute(self, number: int) -> int:
         if (value := self._hardware.attribute(number)) is None:
@@ -224,6 +223,19 @@ class RunRecorder:
         if width < 0 or height < 0 or pitch < width:
             raise Refusal(f"gives CUDA {height} rows of {width} bytes, {pitch} bytes apart")
         return Tensor(*self.addresses.locate(address), _BYTE, sizes, strides)
+
+
+def _settings(
+    kernel: CompiledKernel,
+    grid: Any,
+    block: Any,
+    shared_bytes: int,
+    cluster: Any,
+    is_cooperative: bool,
+) -> LaunchSettings:
+    has_cluster = cluster and (math.prod(cluster) > 1 or kernel.entry.needs_cluster)
+    cluster = tuple(cluster) if has_cluster else None
+    return Settings(tuple(grid), tuple(block), shared_bytes, cluster, is_cooperative)
 
 
 def _dtype(code: int) -> np.dtype[Any]:

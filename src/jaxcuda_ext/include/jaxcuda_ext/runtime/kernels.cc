@@ -47,6 +47,14 @@ struct Configuration {
 // One launch may be made while another's arguments are evaluated.
 thread_local std::vector<Configuration> pushed;
 
+Value with_settings(Value request, const Configuration& settings) {
+  return request.add(extent(settings.grid))
+      .add(extent(settings.block))
+      .add(Value::of_integer(settings.shared_bytes))
+      .add(settings.cluster)
+      .add(Value::of_bool(settings.is_cooperative));
+}
+
 cudaError_t launch(const void* stub, const Configuration& settings, void** arguments) {
   const Kernel& kernel = kernel_at(stub);
   // An empty array often gives an empty grid, and code that does not check for errors goes on.
@@ -61,13 +69,7 @@ cudaError_t launch(const void* stub, const Configuration& settings, void** argum
     for (size_t at = 0; at < bytes.size(); ++at) bytes[at] &= given[at];
     parameters.add(Value::of_bytes(bytes.data(), bytes.size()));
   }
-  tell(naming("launch", kernel)
-           .add(parameters)
-           .add(extent(settings.grid))
-           .add(extent(settings.block))
-           .add(Value::of_integer(settings.shared_bytes))
-           .add(settings.cluster)
-           .add(Value::of_bool(settings.is_cooperative)));
+  tell(with_settings(naming("launch", kernel).add(parameters), settings));
   return cudaSuccess;
 }
 
@@ -98,6 +100,12 @@ void apply(const cudaLaunchAttribute& attribute, Configuration& settings) {
     default:
       refuse(("sets launch attribute " + std::to_string(attribute.id) + ". Leave it out").c_str());
   }
+}
+
+Configuration configuration_of(const cudaLaunchConfig_t& given) {
+  Configuration settings = {given.gridDim, given.blockDim, given.dynamicSmemBytes};
+  for (unsigned i = 0; i < given.numAttrs; ++i) apply(given.attrs[i], settings);
+  return settings;
 }
 
 }  // namespace
@@ -159,9 +167,7 @@ cudaError_t cudaLaunchCooperativeKernel(const void* stub, dim3 grid, dim3 block,
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* given, const void* stub,
                                 void** arguments) {
-  Configuration settings = {given->gridDim, given->blockDim, given->dynamicSmemBytes};
-  for (unsigned i = 0; i < given->numAttrs; ++i) apply(given->attrs[i], settings);
-  return launch(stub, settings, arguments);
+  return launch(stub, configuration_of(*given), arguments);
 }
 
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
@@ -218,5 +224,12 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, 
                                                                    int threads, size_t shared_bytes,
                                                                    unsigned) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, stub, threads, shared_bytes);
+}
+
+cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* stub,
+                                           const cudaLaunchConfig_t* given) {
+  const Value request = naming("active_clusters", kernel_at(stub));
+  *clusters = ask(with_settings(request, configuration_of(*given))).integer;
+  return cudaSuccess;
 }
 }
