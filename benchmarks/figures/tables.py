@@ -100,6 +100,16 @@ def _transformations(figures: Results) -> Iterable[str]:
     )
 
 
+def _specializing(figures: Results) -> Iterable[str]:
+    rows = []
+    for name in [*figures["plain"], *figures.get("first_call_ratio", ())]:
+        before, after = (_median(figures[f"{name}_us"][v]) for v in ("untouched", "default"))
+        rows.append((name, before, after, before / after))
+    mean = ("Geometric mean", "", "", statistics.geometric_mean(figures["plain"].values()))
+    rows.insert(len(figures["plain"]), mean)
+    yield _table(("Kernel", "Untouched, µs", "Default, µs", "Times as fast"), rows)
+
+
 def _clocks(figures: Results) -> Iterable[str]:
     errors = dict(figures["spin"]["errors_us"])
     errors["jx.timed, in a scan"] = {
@@ -174,6 +184,7 @@ TABLES: dict[str, Callable[[Results], Iterable[str]]] = {
     "launch": _launch,
     "transfers": _transfers,
     "transformations": _transformations,
+    "specializing": _specializing,
     "clocks": _clocks,
     "compiling": _compiling,
     "host_functions": _host_functions,

@@ -1,0 +1,1 @@
+"""Kernels with what JAX knows compiled in, beside the same kernels untouched."""
