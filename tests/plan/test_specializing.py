@@ -15,6 +15,8 @@ import jaxcuda_ext as jx
 from jaxcuda_ext._jax import batched
 from jaxcuda_ext._plan import specialized
 
+from support.kernels import plan_of
+
 module = jx.Module.from_source("""
 struct Shape { short rows; bool flip; int columns; };
 
@@ -113,6 +115,22 @@ def test_only_plain_loads_of_inputs_become_read_only(planned):
     x, kernel = np.arange(4, dtype=np.int32), module.kernel("loads", specialize=True)
     assert_array_equal(kernel(x, x, x, jx.InOut(x), jx.Out(x), grid=1, block=4)[1], 4 * x)
     assert planned[0].count("ld.global.nc") == 1
+
+
+def test_a_kernel_that_waits_by_itself_gains_no_read_only_load():
+    """Such a load could move ahead of the wait, and read what is not yet written."""
+    source = "__global__ void pick(const float* x, float* y, int n) { WAIT; *y = x[n]; }"
+
+    def code(wait):
+        module = jx.Module.from_source(source, defines={"WAIT": wait}, arch="sm_90")
+        kernel = module.kernel("pick", specialize=True)
+        plan = plan_of(lambda x: kernel(x, jx.Out(x), 7, **ONE), X)
+        result = specialized(plan, None)
+        assert result.kernel is not plan.kernel
+        return result.kernel.ptx
+
+    assert "ld.global.nc" in code("")
+    assert "ld.global.nc" not in code("cudaGridDependencySynchronize()")
 
 
 def test_a_bounds_test_goes_only_if_every_thread_passes_it(planned):
