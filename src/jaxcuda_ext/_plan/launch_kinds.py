@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from jaxcuda_ext._compile import parse_arch
 from jaxcuda_ext._errors import LaunchError
 from jaxcuda_ext._plan.settings import LaunchSettings
-from jaxcuda_ext._ptx import Instruction, reachable_functions
+from jaxcuda_ext._ptx import Instruction, cached_while_alive, reachable_functions
 from jaxcuda_ext._signature import CompiledKernel
 
 HOPPER = 9
@@ -26,6 +26,7 @@ def assumes_constant_memory(kernel: CompiledKernel) -> bool:
     return any(i.opcode in ("ldu", "") or "nc" in i.modifiers for i in _instructions(kernel))
 
 
+@cached_while_alive
 def controls_dependencies(kernel: CompiledKernel) -> bool:
     """Whether it waits for the kernel before it, or releases the one after it, by itself."""
     return any(i.opcode == "griddepcontrol" for i in _instructions(kernel))

@@ -95,7 +95,7 @@ def _facts(plan: LaunchPlan, program: object | None) -> Facts:
         numbers=tuple(each for each in _steering_integers(plan) if is_steady(*each)),
     )
     # A read-only load may move ahead of the kernel's own wait for the one before it.
-    may_move_loads = not _controls_dependencies(kernel)
+    may_move_loads = not controls_dependencies(kernel)
     read_only = {p.field for p, buffer in pointers if may_move_loads and not buffer.is_result}
     aligned = {
         pointer.field
@@ -103,9 +103,6 @@ def _facts(plan: LaunchPlan, program: object | None) -> Facts:
         if buffer.nbytes and buffer.role != "scalar" and pointer.addend % VECTOR_ALIGNMENT == 0
     }
     return Facts(launch, frozenset(read_only), frozenset(aligned), VECTOR_ALIGNMENT)
-
-
-_controls_dependencies = cached_while_alive(controls_dependencies)
 
 
 @cached_while_alive

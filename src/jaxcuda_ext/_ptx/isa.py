@@ -165,10 +165,10 @@ def state_space(access: Instruction) -> str | None:
     return next((name for name in names if name in _SPACES), None)
 
 
-def is_plain_load(load: Instruction, space: str) -> bool:
+def is_plain_global_load(load: Instruction) -> bool:
     """Any modifier but a space, a width and a type asks for an order or a cache."""
     is_load = load.opcode == "ld" and len(load.operands) == 2
-    return is_load and load.modifiers[:-1] in ((space,), (space, "v2"), (space, "v4"))
+    return is_load and load.modifiers[:-1] in (("global",), ("global", "v2"), ("global", "v4"))
 
 
 def memory_operands(instruction: Instruction) -> list[tuple[Address | Element, Touch]]:

@@ -33,7 +33,7 @@ def why_not_specialize(kernel: Function) -> str | None:
     may_gain = (
         control_flow(body).loops
         or any(map(_divides_by_a_variable, instructions))
-        or any(isa.is_plain_load(each, "global") for each in _after_stores(body, {"global"}))
+        or any(map(isa.is_plain_global_load, _after_stores(body, {"global"})))
     )
     return None if may_gain else "it has no loop, division or load after a store to gain on"
 

@@ -133,7 +133,7 @@ def _move(register: Register, number: int) -> Instruction:
 
 
 def _loads_only_from(analysis: Propagation, load: Instruction, fields: Collection[Field]) -> bool:
-    if not isa.is_plain_load(load, "global"):
+    if not isa.is_plain_global_load(load):
         return False
     address = analysis.value_of(load, load.operands[1])
     return address.form is Form.ADDRESS and all(each in fields for each in address.origins)
