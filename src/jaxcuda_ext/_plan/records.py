@@ -64,6 +64,8 @@ class Buffer(NamedTuple):
     tilings: tuple[Tiling, ...] = ()
     alignment: int = VECTOR_ALIGNMENT  # of its address, for every member of a batch
     value_range: tuple[int, int] | None = None  # what a traced integer's parameter holds
+    # Whether it is a host function's own memory, whose bytes a later kernel may read as floats.
+    is_workspace: bool = False
 
     @property
     def is_operand(self) -> bool:
@@ -121,6 +123,7 @@ class LaunchPlan:
     limits: tuple[Limit, ...] = ()  # those of symbolic numbers, which are yet to be checked
     has_effect: bool = False  # whether it is called only for what it prints or asserts
     poison: int | None = None  # if it is to be checked, the byte that unfilled results start as
+    max_steps: int | None = None  # the user's bound on what a thread records for reverse mode
 
     @property
     def operands(self) -> list[Buffer]:

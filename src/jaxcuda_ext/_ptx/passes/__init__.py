@@ -11,6 +11,7 @@ from jaxcuda_ext._ptx.passes.checking import (
     check_accesses,
 )
 from jaxcuda_ext._ptx.passes.editing import NotRewritableError
+from jaxcuda_ext._ptx.passes.inlining import inline_calls
 from jaxcuda_ext._ptx.passes.map_fences import MapPlace, fence_maps, unfenced_maps
 from jaxcuda_ext._ptx.passes.pruning import prune
 from jaxcuda_ext._ptx.passes.specializing import Facts, specialize
@@ -33,6 +34,7 @@ __all__ = [
     "check_accesses",
     "fence_maps",
     "fuse_batch",
+    "inline_calls",
     "load_scalars",
     "mark_speculation",
     "prune",
