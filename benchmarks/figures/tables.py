@@ -112,6 +112,22 @@ def _specializing(figures: Results) -> Iterable[str]:
     yield _table(("Kernel", "Untouched, µs", "Default, µs", "Times as fast"), rows)
 
 
+def _derivatives(figures: Results) -> Iterable[str]:
+    columns = ("kernel", "jvp", "tangent", "pullback", "XLA", "by hand")
+    times = {name.removesuffix("_us"): row for name, row in figures.items() if name.endswith("_us")}
+    yield _table(
+        ("µs", "Kernel", "`jvp`", "Tangent alone", "Pullback", "XLA's gradient", "By hand"),
+        [
+            (name, *(_median(row[each]) if each in row else "" for each in columns))
+            for name, row in times.items()
+        ],
+    )
+    yield _table(
+        ("Tape and other temporaries, bytes", "As timed", "With a sum twice as long"),
+        [(name, *[*sizes, ""][:2]) for name, sizes in figures.get("tape_bytes", {}).items()],
+    )
+
+
 def _checking(figures: Results) -> Iterable[str]:
     sanitized = figures.get("sanitizer_us", {})
     yield _table(
@@ -198,6 +214,7 @@ TABLES: dict[str, Callable[[Results], Iterable[str]]] = {
     "transfers": _transfers,
     "transformations": _transformations,
     "specializing": _specializing,
+    "derivatives": _derivatives,
     "checking": _checking,
     "clocks": _clocks,
     "compiling": _compiling,

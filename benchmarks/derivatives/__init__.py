@@ -1,0 +1,1 @@
+"""What the derivatives of untouched kernels cost."""
