@@ -22,7 +22,9 @@ from jaxcuda_ext._compile.units import (
     Unit,
     assembles_alike,
     files_mentioning,
+    maths_function,
     rewritten,
+    rewritten_by,
     without_other_kernels,
 )
 
@@ -48,10 +50,12 @@ __all__ = [
     "header_dirs",
     "load_nvjitlink",
     "load_nvrtc",
+    "maths_function",
     "parse_arch",
     "plan_steps",
     "ptx_runs_on",
     "rewritten",
+    "rewritten_by",
     "with_plain_names",
     "without_other_kernels",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcuda_ext._compile import parse_arch, rewritten
+from jaxcuda_ext._compile import parse_arch, rewritten_by
 from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._plan.arguments import Argument, Listed, Map
 from jaxcuda_ext._plan.launch_kinds import HOPPER
@@ -93,4 +93,6 @@ def _fenced(
         ) from None
     if not missing:
         return None
-    return rewritten(kernel, fence_maps(prune(kernel.ir, symbol, variables), symbol, missing))
+    return rewritten_by(
+        kernel, lambda ir: fence_maps(prune(ir, symbol, variables), symbol, missing)
+    )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcuda_ext._compile import rewritten
+from jaxcuda_ext._compile import rewritten_by
 from jaxcuda_ext._plan.arguments import Array
 from jaxcuda_ext._plan.pointers import ENABLE_X64
 from jaxcuda_ext._plan.records import POINTER_BYTES
@@ -53,12 +53,13 @@ def loading_scalars(
     kernel: CompiledKernel, loads: tuple[ScalarLoad, ...], constants: tuple[str, ...]
 ) -> CompiledKernel:
     """The kernel with one more pointer parameter for each traced value."""
-    assert kernel.ir is not None
     added = (ParamSpec(Kind.POINTER, POINTER_BYTES, "const void*", points_to_const=True),)
     entry = kernel.entry
     params = entry.params + added * len({load.pointer for load in loads})
-    ir = load_scalars(prune(kernel.ir, entry.symbol, constants), entry.symbol, loads)
-    return rewritten(replace(kernel, entry=replace(entry, params=params)), ir)
+    return rewritten_by(
+        replace(kernel, entry=replace(entry, params=params)),
+        lambda ir: load_scalars(prune(ir, entry.symbol, constants), entry.symbol, loads),
+    )
 
 
 def _wanted_dtype(param: ParamSpec, value: Array) -> np.dtype[Any]:

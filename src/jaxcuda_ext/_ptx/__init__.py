@@ -42,6 +42,7 @@ from jaxcuda_ext._ptx.launches import (
 )
 from jaxcuda_ext._ptx.linking import RENAMED, Conflict, link
 from jaxcuda_ext._ptx.loops import Loop, nest_loops, walk
+from jaxcuda_ext._ptx.maths import MATHS_PREFIX
 from jaxcuda_ext._ptx.parse import parse_initialiser, parse_ptx
 from jaxcuda_ext._ptx.passes import (
     ADDRESSES,
@@ -83,6 +84,7 @@ __all__ = [
     "GET_BUFFER",
     "HANDLE_TYPES",
     "LAUNCHES",
+    "MATHS_PREFIX",
     "RECORD_BYTES",
     "REGISTER_DIRECTIVES",
     "RENAMED",

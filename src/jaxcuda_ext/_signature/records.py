@@ -98,3 +98,9 @@ class CompiledKernel:
     ir: PtxModule | None = field(default=None, compare=False)  # `ptx`, parsed
     assembler_flags: tuple[str, ...] = ()  # those that made `cubin` from `ptx`
     is_prebuilt: bool = False  # whether the user gave the cubin
+    # For derivatives: `ir` as it is when CUDA's maths functions stay calls. Only source has it,
+    # since it asks the compiler. It gives `ir` if that fails.
+    with_maths_calls: Callable[[], PtxModule] | None = field(
+        default=None, compare=False, repr=False
+    )
+    maths_flags: tuple[str, ...] = ()  # the compiler's options that change how it rounds

@@ -3,12 +3,13 @@
 Nothing is assembled here: a library may hold hundreds of kernels, of which a call launches a few.
 """
 
+import functools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,26 +23,38 @@ from jaxcuda_ext._compile.diagnostics import (
 from jaxcuda_ext._compile.programs.exports import requests_for, with_exports
 from jaxcuda_ext._compile.source import (
     BrokenCode,
+    Options,
     Source,
     header_advice,
     is_library_header,
     line_directive,
+    nvcc_maths_key,
     shipped_files,
+    with_maths_definitions,
 )
 from jaxcuda_ext._compile.toolchain import (
     HostSteps,
+    Output,
     Preprocessed,
     Preprocessing,
     find_nvcc,
+    from_snapshot,
+    pack,
     plan_host_steps,
     read_ptx,
     through_cache,
     unpack,
     without_nvrtc_flags,
 )
-from jaxcuda_ext._compile.units import LinkedProgram, Memo, assembled_alone
+from jaxcuda_ext._compile.units import (
+    LinkedProgram,
+    Memo,
+    assembled_alone,
+    compiled_with_calls,
+    lazy_maths_calls,
+)
 from jaxcuda_ext._errors import CompileError
-from jaxcuda_ext._ptx import PtxModule, parse_ptx
+from jaxcuda_ext._ptx import PtxModule, parse_ptx, prune
 from jaxcuda_ext._signature import CompiledKernel
 from jaxcuda_ext._text import encode
 
@@ -70,6 +83,7 @@ class HostObject:
     code: bytes
     ptx: str
     left_out: dict[str, str]  # why each function or type that is named here did not compile
+    with_maths_calls: Callable[[], PtxModule | None]  # its PTX, as derivatives need it
     linked: LinkedProgram | None = None  # the first relocatable file has all such files' code
 
     @cached_property
@@ -78,25 +92,34 @@ class HostObject:
 
     def kernel(self, symbol: str) -> CompiledKernel:
         """One of its kernels, assembled in a module of its own."""
-        flags = self.source.options.assembler_flags
+        flags, maths_flags = self.source.options.assembler_flags, self.source.options.maths_flags
+        whole = self.with_maths_calls
 
         def assemble() -> CompiledKernel:
             if self.linked:
                 return self.linked.kernel(symbol, flags)
             try:
-                return assembled_alone(self.ir, symbol, self.target, flags)
+                kernel = assembled_alone(self.ir, symbol, self.target, flags)
             except CompileError as error:
                 if not needs_linking(error):
                     raise
                 raise CompileError(
                     f"{error.args[0].rstrip(':')}. {LINKING_ADVICE}.", error.log
                 ) from None
+            assert kernel.ir is not None
+            with_calls = lazy_maths_calls(partial(_alone, whole, symbol), kernel.ir, symbol)
+            return replace(kernel, with_maths_calls=with_calls)
 
-        return self._kernels.get(symbol, assemble)
+        return self._kernels.get(symbol, lambda: replace(assemble(), maths_flags=maths_flags))
 
     @cached_property
     def _kernels(self) -> Memo[CompiledKernel]:
         return Memo()
+
+
+def _alone(whole: Callable[[], PtxModule | None], symbol: str) -> PtxModule | None:
+    module = whole()
+    return prune(module, symbol) if module and symbol in module.kernels else None
 
 
 def compile_object(
@@ -113,13 +136,13 @@ def compile_object(
     )
 
 
-def _compile(
+def _plan(
     source: Source, numbers: FileNumbers, target: str, names: Sequence[str] | None
-) -> HostObject:
+) -> tuple[HostSteps, Preprocessing]:
     # Our headers need C++17.
     flags = [_OLD_STANDARD.sub("-std=c++17", flag) for flag in without_nvrtc_flags(source.options)]
     steps = plan_host_steps(find_nvcc(), target, tuple(flags))
-    is_cuda = not source.filename.lower().endswith(CPP_SUFFIXES)
+    is_cuda = _is_cuda(source)
     compiler = f"nvcc {steps.device.version}" if is_cuda else "The host compiler"
     failed = f"{compiler} could not compile {source.filename}" + f" for {target}" * is_cuda
     # This comes first, where none of the user's macros can break it.
@@ -132,6 +155,18 @@ def _compile(
         (steps.commands, tuple(numbers), names, shipped_files()[_REGISTRATION_HEADER]),
         failed,
     )
+    return steps, job
+
+
+def _is_cuda(source: Source) -> bool:
+    return not source.filename.lower().endswith(CPP_SUFFIXES)
+
+
+def _compile(
+    source: Source, numbers: FileNumbers, target: str, names: Sequence[str] | None
+) -> HostObject:
+    steps, job = _plan(source, numbers, target, names)
+    is_cuda, failed = _is_cuda(source), job.failed
 
     def build(found: Preprocessed, folder: str) -> list[bytes]:
         cache.logger.debug("compiling the host code of %s for %s", source.filename, target)
@@ -148,7 +183,31 @@ def _compile(
     if len(parts) == 1:
         unpack(parts)  # raises the failure
     ptx = parts[2].decode(errors="surrogateescape")
-    return HostObject(source, target, parts[1], ptx, json.loads(parts[0]))
+
+    def compile_ptx(options: Options) -> str:
+        run = partial(_device_code, numbers=numbers, target=target, names=names)
+        return from_snapshot(replace(source, options=options), run)
+
+    with_calls = functools.cache(partial(compiled_with_calls, source.options, compile_ptx))
+    return HostObject(source, target, parts[1], ptx, json.loads(parts[0]), with_calls)
+
+
+def _device_code(
+    source: Source, numbers: FileNumbers, target: str, names: Sequence[str] | None
+) -> str:
+    """The PTX alone, with the maths functions that its options name kept as calls."""
+    steps, job = _plan(source, numbers, target, names)
+    kept = source.options.kept_calls
+
+    def build(found: Preprocessed, folder: str) -> list[bytes]:
+        cache.logger.debug("compiling the device code of %s for %s", source.filename, target)
+        code = BrokenCode(with_exports(found.texts[0], names, source.filename))
+        ptx = _Builder(steps, folder, job.failed, found.absent).build_ptx(numbers, code, kept)
+        return pack(Output(b"", ptx, "", ()))
+
+    settings = (job.settings, nvcc_maths_key(kept))
+    parts, _ = through_cache(job._replace(commands=job.commands[1:], settings=settings), build)
+    return unpack(parts).ptx
 
 
 @dataclass(frozen=True)
@@ -178,6 +237,22 @@ class _Builder:
         while log := self._failure_of(steps.compile):
             self._mend(host, log)
             self._run_mending(host, steps.HOST_TEXT, steps.separate)
+        return read_ptx(self.folder)
+
+    def build_ptx(self, numbers: FileNumbers, code: BrokenCode, kept_calls: frozenset[str]) -> str:
+        device, file = self.steps.device, self.steps.DEVICE_TEXT
+        device.write_module_id(self.folder, numbers.own)
+
+        def failure() -> str | None:
+            text = with_maths_definitions(code.mended, kept_calls)
+            Path(self.folder, file).write_bytes(encode(text))
+            return self._failure_of(device.translate)
+
+        if failure():
+            # Only the source's own errors may leave a function out, as they did the first time.
+            self._run_mending(code, file, device.translate)
+            if log := failure():
+                raise RejectedError(f"{self.failed}:", log)
         return read_ptx(self.folder)
 
     def _run_mending(self, code: BrokenCode, file: str, command: Sequence[str]) -> None:

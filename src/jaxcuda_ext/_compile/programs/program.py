@@ -73,5 +73,6 @@ def _linked(objects: Sequence[HostObject], relocatable: Sequence[int]) -> tuple[
     result = list(objects)
     if relocatable:
         files = [(objects[number].source.filename, objects[number].ir) for number in relocatable]
-        result[relocatable[0]] = replace(objects[relocatable[0]], linked=LinkedProgram(files))
+        linked = LinkedProgram(files, [objects[number].with_maths_calls for number in relocatable])
+        result[relocatable[0]] = replace(objects[relocatable[0]], linked=linked)
     return tuple(result)

@@ -20,6 +20,15 @@ from jaxcuda_ext._compile.source.guards import (
 from jaxcuda_ext._compile.source.host_code import HostCode
 from jaxcuda_ext._compile.source.host_variables import misread_host_variable
 from jaxcuda_ext._compile.source.includes import Manifest, Scan, is_current, manifest_of
+from jaxcuda_ext._compile.source.maths_calls import (
+    MATHS_FILE,
+    MATHS_HEADER,
+    MATHS_NAMES,
+    maths_library_source,
+    nvcc_maths_key,
+    nvrtc_maths_header,
+    with_maths_definitions,
+)
 from jaxcuda_ext._compile.source.mirror import readable
 from jaxcuda_ext._compile.source.options import (
     RELOCATABLE,
@@ -43,7 +52,10 @@ __all__ = [
     "INCLUDE_DIR",
     "INTEGER_GUARD",
     "LONG_INTEGERS",
+    "MATHS_FILE",
     "MATHS_GUARD",
+    "MATHS_HEADER",
+    "MATHS_NAMES",
     "PROMOTING_MATHS",
     "REGISTRATION",
     "RELOCATABLE",
@@ -65,11 +77,15 @@ __all__ = [
     "is_torch_header",
     "line_directive",
     "manifest_of",
+    "maths_library_source",
     "misread_host_variable",
     "needed_error",
+    "nvcc_maths_key",
+    "nvrtc_maths_header",
     "readable",
     "shipped_files",
     "warn_of_unknown",
+    "with_maths_definitions",
     "with_plain_names",
     "write_stand_in",
     "write_torch_stand_in",

@@ -46,6 +46,7 @@ _HARMLESS_FOR_HOST_COMPILER = re.compile(
 )
 _TAKES_A_FLAG = {"-Xptxas", "--ptxas-options", "-Xcompiler", "--compiler-options", "-Xlinker"}
 _TAKES_A_FLAG |= {"--linker-options", "-Xcudafe", "-Xcicc"}
+_MATHS_FLAG = re.compile(r"--?(use_fast_math|(ftz|prec-div|prec-sqrt|fmad)=\w+)")
 _LINE_INFO = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 _IMPLIED_FOR_ASSEMBLER = {
     **dict.fromkeys(("lineinfo", "generate-line-info"), ("-lineinfo",)),
@@ -61,6 +62,8 @@ class Options:
     cacheable: bool
     define_lines: str  # to go before the source
     has_torch: bool = False  # whether our torch headers stand in for those that are not found
+    stops_at_ptx: bool = False
+    kept_calls: frozenset[str] = frozenset()  # the maths functions that are not to be inlined
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -98,6 +101,14 @@ class Options:
                 flags.append(f"--{name}={value}")
             flags += _IMPLIED_FOR_ASSEMBLER.get(name, ())
         return tuple(flags)
+
+    @property
+    def maths_flags(self) -> tuple[str, ...]:
+        return tuple(filter(_MATHS_FLAG.fullmatch, self.other_flags))
+
+    def for_ptx(self, kept_calls: frozenset[str] = frozenset()) -> "Options":
+        """For code that is only read, and never assembled as it is."""
+        return replace(self, stops_at_ptx=True, kept_calls=kept_calls)
 
     def adding(self, flag: str) -> "Options":
         if flag == WITH_TORCH:

@@ -4,7 +4,7 @@ from jaxcuda_ext._compile.toolchain.assembler import assemble, find_ptxas
 from jaxcuda_ext._compile.toolchain.host_steps import HostSteps, plan_host_steps
 from jaxcuda_ext._compile.toolchain.nvcc import read_ptx, without_nvrtc_flags
 from jaxcuda_ext._compile.toolchain.nvcc_steps import find_nvcc, plan_steps
-from jaxcuda_ext._compile.toolchain.output import Output, unpack
+from jaxcuda_ext._compile.toolchain.output import Output, pack, unpack
 from jaxcuda_ext._compile.toolchain.preprocessing import Preprocessed, Preprocessing, through_cache
 from jaxcuda_ext._compile.toolchain.relocatable import without_static_prefixes
 from jaxcuda_ext._compile.toolchain.router import COMPILERS, Router, target_for
@@ -34,6 +34,7 @@ __all__ = [
     "header_dirs",
     "load_nvjitlink",
     "load_nvrtc",
+    "pack",
     "plan_host_steps",
     "plan_steps",
     "read_ptx",

@@ -20,7 +20,9 @@ from jaxcuda_ext._compile.source import (
     absence_note,
     line_directive,
     needed_error,
+    nvcc_maths_key,
     warn_of_unknown,
+    with_maths_definitions,
 )
 from jaxcuda_ext._compile.toolchain import nvcc_steps
 from jaxcuda_ext._compile.toolchain.nvcc_steps import Steps
@@ -49,21 +51,25 @@ def compile_source(
     def build(found: Preprocessed, folder: str) -> list[bytes]:
         cache.logger.debug("compiling %s for %s with nvcc", source.filename, arch)
         has_stubs = bool(found.stubs) or source.options.has_torch
-        ptx, messages = _translate(steps, found.texts[0], found.absent, has_stubs, folder, failed)
+        text = with_maths_definitions(found.texts[0], source.options.kept_calls)
+        ptx, messages = _translate(steps, text, found.absent, has_stubs, folder, failed)
         logs = [absence_note(found.absent), found.log, messages]
         ptx, symbols = _take_names(ptx, len(expressions))
         if names_only:
             return pack(Output(b"", "", "", symbols))
         # An unlinked cubin would be of no use.
-        is_whole = not source.options.is_relocatable
+        is_whole = not (source.options.is_relocatable or source.options.stops_at_ptx)
         cubin, more = _assemble(steps, ptx, folder, failed) if is_whole else (b"", [])
         return pack(Output(cubin, ptx, "\n\n".join(filter(None, [*logs, *more])), symbols))
 
-    settings = (steps.translate, steps.assemble, names_only)
+    settings: tuple[object, ...] = (steps.translate, steps.assemble, names_only)
+    if source.options.stops_at_ptx:
+        settings += (nvcc_maths_key(source.options.kept_calls),)
     job = Preprocessing(steps, [steps.preprocess], source, names, settings, failed)
     parts, absent = through_cache(job, build)
     output = unpack(parts)
-    warn_of_unknown(absent, source.filename)
+    if not source.options.stops_at_ptx:  # The first compilation has warned.
+        warn_of_unknown(absent, source.filename)
     return output
 
 

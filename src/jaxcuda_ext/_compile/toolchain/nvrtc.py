@@ -4,17 +4,20 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jaxcuda_ext import _cache as cache
 from jaxcuda_ext._compile.diagnostics import MissingHeaderError, RejectedError, blames_the_source
 from jaxcuda_ext._compile.source import (
     GUARDS,
+    MATHS_HEADER,
     STD_HEADERS,
     Scan,
     Source,
     header_advice,
     is_current,
+    nvrtc_maths_header,
     readable,
 )
 from jaxcuda_ext._compile.toolchain import toolkit
@@ -30,7 +33,8 @@ def compile_source(
 ) -> Output:
     library, options = toolkit.load_nvrtc(), source.options
     # For a virtual architecture it stops at PTX, and an unlinked cubin would be of no use.
-    target = arch.replace("sm", "compute") if options.is_relocatable else arch
+    is_virtual = options.is_relocatable or options.stops_at_ptx
+    target = arch.replace("sm", "compute") if is_virtual else arch
     flags = [f"--gpu-architecture={target}", *options.added_flags]
     flags += [f"--include-path={folder}" for folder in toolkit.header_dirs()]
     given = {flag.lstrip("-").partition("=")[0] for flag in options.other_flags}
@@ -43,6 +47,10 @@ def compile_source(
     # A header of the user's own comes before a stand-in of the same name.
     headers = {n: text for n, text in STD_HEADERS.items() if not source.snapshot.choices.get(n)}
     headers |= GUARDS
+    if options.kept_calls:
+        headers[MATHS_HEADER] = nvrtc_maths_header(options.kept_calls)
+        options = options.adding(f"-include {MATHS_HEADER}")
+        source = replace(source, options=options)
 
     tools = (library.version, library.build, flags, headers)
     inputs = (source.text, source.filename, options.flags, source.snapshot.manifest, expressions)

@@ -16,7 +16,10 @@ from jaxcuda_ext._compile.source import (
 )
 from jaxcuda_ext._compile.toolchain import nvcc, nvrtc
 from jaxcuda_ext._compile.toolchain.output import Output
-from jaxcuda_ext._compile.toolchain.relocatable import assembled_with_placeholders
+from jaxcuda_ext._compile.toolchain.relocatable import (
+    assembled_with_placeholders,
+    without_static_prefixes,
+)
 from jaxcuda_ext._errors import CompileError
 
 _Result = TypeVar("_Result")
@@ -48,7 +51,9 @@ class Route:
 
         def run(as_seen: Source) -> Output:
             output = _COMPILE[self.compiler](as_seen, self.target, expressions, names_only)
-            if as_seen.options.is_relocatable and not names_only:
+            if as_seen.options.is_relocatable and as_seen.options.stops_at_ptx:
+                output = replace(output, ptx=without_static_prefixes(output.ptx))
+            elif as_seen.options.is_relocatable and not names_only:
                 output = assembled_with_placeholders(output, as_seen, self.target)
             return replace(output, log=with_plain_names(output.log))
 

@@ -3,11 +3,13 @@
 from jaxcuda_ext._compile.units.binary_unit import BinaryUnit
 from jaxcuda_ext._compile.units.files_unit import FilesUnit, files_mentioning
 from jaxcuda_ext._compile.units.linking import LinkedProgram
+from jaxcuda_ext._compile.units.maths import compiled_with_calls, lazy_maths_calls, maths_function
 from jaxcuda_ext._compile.units.ptx_unit import (
     PtxUnit,
     assembled_alone,
     assembles_alike,
     rewritten,
+    rewritten_by,
     without_other_kernels,
 )
 from jaxcuda_ext._compile.units.source_unit import SourceUnit
@@ -23,7 +25,11 @@ __all__ = [
     "Unit",
     "assembled_alone",
     "assembles_alike",
+    "compiled_with_calls",
     "files_mentioning",
+    "lazy_maths_calls",
+    "maths_function",
     "rewritten",
+    "rewritten_by",
     "without_other_kernels",
 ]

@@ -125,17 +125,23 @@ class FilesUnit:
 
     def _linked(self, home: SourceUnit, kernel: CompiledKernel, arch: str) -> CompiledKernel:
         """The kernel as it was described, with code that is ready to run."""
-        link = self._links.get(kernel.ir, lambda: self._link(home, kernel.ir, arch))
+        link = self._links.get(kernel.ir, lambda: self._link(home, kernel, arch))
         linked = link.program.kernel(kernel.entry.symbol, kernel.assembler_flags)
         self._homes[linked.arch, linked.entry.symbol] = link
         entry = replace(linked.entry, params=kernel.entry.params)
-        return replace(linked, name=kernel.name, entry=entry, log=kernel.log)
+        return replace(
+            linked, name=kernel.name, entry=entry, log=kernel.log, maths_flags=kernel.maths_flags
+        )
 
-    def _link(self, home: SourceUnit, own: PtxModule | None, arch: str) -> _Link:
-        assert own is not None
+    def _link(self, home: SourceUnit, kernel: CompiledKernel, arch: str) -> _Link:
+        assert kernel.ir is not None
+        assert kernel.with_maths_calls is not None
         others = [file for file in self._files if file is not home]
-        modules = [(home.source.filename, own)]
+        modules = [(home.source.filename, kernel.ir)]
+        with_calls: list[Callable[[], PtxModule | None]] = [kernel.with_maths_calls]
         for file in others:
             build = self._ask_relocatable(file, lambda each: each.plain_build(arch))
             modules.append((file.source.filename, build.ir))
-        return _Link(LinkedProgram(modules), [self._relocatable[f] for f in (home, *others)], arch)
+            with_calls.append(build.with_maths_calls)
+        program = LinkedProgram(modules, with_calls)
+        return _Link(program, [self._relocatable[f] for f in (home, *others)], arch)

@@ -1,10 +1,12 @@
 """Links the device code of a module's files, and names what is missing or defined twice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from jaxcuda_ext._compile.source import with_plain_names
 from jaxcuda_ext._compile.toolchain import without_static_prefixes
+from jaxcuda_ext._compile.units.maths import lazy_maths_calls
 from jaxcuda_ext._compile.units.ptx_unit import assembled_alone
 from jaxcuda_ext._errors import CompileError, SignatureError
 from jaxcuda_ext._ptx import (
@@ -23,9 +25,17 @@ from jaxcuda_ext._signature import CompiledKernel, demangle, demangle_kernel, fi
 
 
 class LinkedProgram:
-    """Takes each file's name and PTX. The first keeps all its names."""
+    """Takes each file's name and PTX. The first keeps all its names.
 
-    def __init__(self, files: Sequence[tuple[str, PtxModule]]) -> None:
+    `with_maths_calls` gives each file's PTX as a kernel's attribute of that name would.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[tuple[str, PtxModule]],
+        with_maths_calls: Sequence[Callable[[], PtxModule | None]] = (),
+    ) -> None:
+        self._with_maths_calls = cache(partial(_linked_with_calls, files, with_maths_calls))
         self.filenames = [with_plain_names(name) for name, _ in files]
         self._first = files[0][1]
         try:
@@ -42,10 +52,17 @@ class LinkedProgram:
             for each in self.ir.variables.values()
             if each.space != ".shared" and not (each.extern or each.starts_with_addresses)
         ]
-        # Read back, since the files' own numbers for their lines of PTX would clash.
-        alone = parse_ptx(print_ptx(prune(self.ir, symbol, variables)))
-        kernel = assembled_alone(alone, symbol, alone.target, flags, variables)
-        return replace(kernel, name=name)
+
+        def alone(program: PtxModule) -> PtxModule:
+            # Read back, since the files' own numbers for their lines of PTX would clash.
+            return parse_ptx(print_ptx(prune(program, symbol, variables)))
+
+        ir, with_calls = alone(self.ir), self._with_maths_calls
+        return replace(
+            assembled_alone(ir, symbol, ir.target, flags, variables),
+            name=name,
+            with_maths_calls=lazy_maths_calls(lambda: alone(with_calls()), ir, symbol),
+        )
 
     def variable_symbol(self, kernel: CompiledKernel, name: str) -> str:
         """Where files have variables of the same name, it means the one that the first sees."""
@@ -102,6 +119,12 @@ class LinkedProgram:
             f"{files} cannot be linked, as they declare {name} with different types. Declare it "
             "once, in a header that both include."
         )
+
+
+def _linked_with_calls(
+    files: Sequence[tuple[str, PtxModule]], makers: Sequence[Callable[[], PtxModule | None]]
+) -> PtxModule:
+    return link([make() or ir for (_, ir), make in zip(files, makers, strict=True)]).module
 
 
 def _readable(symbol: str) -> str:

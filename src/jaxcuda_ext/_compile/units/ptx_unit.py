@@ -1,13 +1,14 @@
 """A module given as PTX."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from jaxcuda_ext._binary import Cubin, read_cubin
 from jaxcuda_ext._compile.arch import assembly_arch, check_arch, parse_arch, ptx_runs_on
 from jaxcuda_ext._compile.toolchain import assemble, find_ptxas
+from jaxcuda_ext._compile.units.maths import lazy_maths_calls
 from jaxcuda_ext._compile.units.unit import Memo
 from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._ptx import (
@@ -125,7 +126,20 @@ def rewritten(kernel: CompiledKernel, ir: PtxModule) -> CompiledKernel:
         stack_bytes=found.stack_bytes,
         variables=found.variables,
     )
-    return replace(kernel, entry=entry, cubin=assembly.data, ptx=ptx, ir=ir)
+    return replace(kernel, entry=entry, cubin=assembly.data, ptx=ptx, ir=ir, with_maths_calls=None)
+
+
+def rewritten_by(
+    kernel: CompiledKernel, rewrite: Callable[[PtxModule], PtxModule]
+) -> CompiledKernel:
+    """As `rewritten`, for a kernel that may yet be differentiated. `rewrite` must not hold it."""
+    assert kernel.ir is not None
+    ir, original = rewrite(kernel.ir), kernel.with_maths_calls
+    result = rewritten(kernel, ir)
+    if original is None:
+        return result
+    following = lazy_maths_calls(lambda: rewrite(original()), ir, kernel.entry.symbol)
+    return replace(result, with_maths_calls=following)
 
 
 def assembles_alike(kernel: CompiledKernel) -> bool:
@@ -161,7 +175,7 @@ def _pruned(kernel: CompiledKernel, variables: tuple[str, ...]) -> CompiledKerne
     if _WORTH_PRUNING * len(print_ptx(alone)) <= len(kernel.ptx):
         with contextlib.suppress(CompileError):
             if (smaller := rewritten(kernel, alone)).cubin or not kernel.cubin:
-                return smaller
+                return replace(smaller, with_maths_calls=kernel.with_maths_calls)
     return None
 
 

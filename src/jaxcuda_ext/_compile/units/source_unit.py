@@ -13,14 +13,22 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from jaxcuda_ext._binary import Cubin, read_cubin
 from jaxcuda_ext._compile.arch import check_arch
 from jaxcuda_ext._compile.diagnostics import RejectedError, name_complaint
-from jaxcuda_ext._compile.source import RELOCATABLE, Snapshot, Source, check_options, line_directive
+from jaxcuda_ext._compile.source import (
+    RELOCATABLE,
+    Options,
+    Snapshot,
+    Source,
+    check_options,
+    line_directive,
+)
 from jaxcuda_ext._compile.toolchain import COMPILERS, Output, Route, Router
+from jaxcuda_ext._compile.units.maths import compiled_with_calls, lazy_maths_calls
 from jaxcuda_ext._compile.units.questions import Questions
 from jaxcuda_ext._compile.units.unit import Memo
 from jaxcuda_ext._errors import CompileError, SignatureError
@@ -73,6 +81,16 @@ class _Build:
     @cached_property
     def symbols(self) -> KernelSymbols:
         return KernelSymbols(symbol for symbol in self.ir.kernels if not is_probe(symbol))
+
+    @cached_property
+    def with_maths_calls(self) -> Callable[[], PtxModule | None]:
+        """Holds neither the build nor its cubin."""
+        source, route, expressions = self.source, self.route, self.expressions
+
+        def compile_ptx(options: Options) -> str:
+            return route.compile(replace(source, options=options), expressions).ptx
+
+        return cache(partial(compiled_with_calls, source.options, compile_ptx))
 
     @cached_property
     def debug_cubin(self) -> bytes:
@@ -328,6 +346,8 @@ class SourceUnit:
             output.log,
             build.ir,
             build.source.options.assembler_flags,
+            with_maths_calls=lazy_maths_calls(build.with_maths_calls, build.ir, symbol),
+            maths_flags=build.source.options.maths_flags,
         )
 
     def _unknown(self, name: str, arch: str, complaint: str = "") -> SignatureError:
