@@ -99,12 +99,16 @@ def _call_wrapper(instance: _Instance, inline: str) -> str:
 def _definitions(names: Mapping[str, str], for_nvrtc: bool) -> str:
     """`names` has what must follow the parameters of each function that is to be defined."""
     inline = _NVRTC_INLINE if for_nvrtc else _NVCC_INLINE
+    # nvcc drops a definition that the source reaches only through `__builtin_expf` and the like.
+    used = "" if for_nvrtc else "__attribute__((used)) "
     lines = [_call_wrapper(each, inline) for each in _SCALARS.values()]
     for each in _CUDAS_OWN:
         body = each.with_calls(each.function.body)
         body = f"{{ {body or f'return __jx_call_{each.family}({each.arguments});'} }}"
         if each.name in names:
-            lines.append(f'extern "C" {inline} {each.head(each.name)} {names[each.name]} {body}')
+            lines.append(
+                f'extern "C" {used}{inline} {each.head(each.name)} {names[each.name]} {body}'
+            )
         # nvcc's overloads call the functions above. NVRTC's are built in too.
         if for_nvrtc and each.name != each.family and each.family in names:
             lines.append(f"{inline} {each.head(each.family)} {body}")

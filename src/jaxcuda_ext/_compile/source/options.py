@@ -107,8 +107,9 @@ class Options:
         return tuple(filter(_MATHS_FLAG.fullmatch, self.other_flags))
 
     def for_ptx(self, kept_calls: frozenset[str] = frozenset()) -> "Options":
-        """For code that is only read, and never assembled as it is."""
-        return replace(self, stops_at_ptx=True, kept_calls=kept_calls)
+        """For code that is only read, and never assembled as it is. It needs only its lines."""
+        flags = tuple(flag for flag in self.other_flags if flag not in _LINE_INFO)
+        return replace(self, other_flags=flags, stops_at_ptx=True, kept_calls=kept_calls)
 
     def adding(self, flag: str) -> "Options":
         if flag == WITH_TORCH:
