@@ -1,0 +1,1 @@
+"""Ordinary kernels, each beside a jax.numpy version whose derivatives it must have."""
