@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcuda_ext as jx
-from corpus import control, halves, neighbours, pointwise, rows  # noqa: F401 (they add the cases)
+from corpus import bystanders, control, halves, neighbours, pointwise, rows  # noqa: F401
 from corpus.case import CASES, Draw, module
 
 
