@@ -17,6 +17,7 @@ from jaxcuda_ext._compile.source.guards import (
     MATHS_GUARD,
     PROMOTING_MATHS,
 )
+from jaxcuda_ext._compile.source.half_maths import HALF_HEADERS, header_by_way_of_float
 from jaxcuda_ext._compile.source.host_code import HostCode
 from jaxcuda_ext._compile.source.host_variables import misread_host_variable
 from jaxcuda_ext._compile.source.includes import Manifest, Scan, is_current, manifest_of
@@ -49,6 +50,7 @@ from jaxcuda_ext._compile.source.torch_headers import (
 __all__ = [
     "ADVICE",
     "GUARDS",
+    "HALF_HEADERS",
     "INCLUDE_DIR",
     "INTEGER_GUARD",
     "LONG_INTEGERS",
@@ -72,6 +74,7 @@ __all__ = [
     "check_conditionals",
     "check_options",
     "header_advice",
+    "header_by_way_of_float",
     "is_current",
     "is_library_header",
     "is_torch_header",

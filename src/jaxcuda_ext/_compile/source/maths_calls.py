@@ -7,12 +7,14 @@ resolves every overload as it did before.
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from jaxcuda_ext._compile.source.half_maths import HALF_RESULTS, preprocessed_by_way_of_float
 from jaxcuda_ext._compile.source.maths_table import (
     COMPOSED_FUNCTIONS,
     INTRINSICS,
+    NOT_OVERLOADED,
     SCALAR_FUNCTIONS,
     MathsFunction,
 )
@@ -27,7 +29,9 @@ _INLINE = "__inline__ __attribute__((always_inline))"
 # A host's compiler has already run the preprocessor, so CUDA's macros are spelled out.
 _NVCC_INLINE = f"__attribute__((host)) __attribute__((device)) {_INLINE}"
 _NVRTC_INLINE = f"__device__ {_INLINE}"
-_BUILT_IN = re.compile(r"__attribute__\(\(device_builtin\)\)(?=[^;(){}]*?\b(\w+)\s*\(([^;{]*);)")
+_BUILT_IN = re.compile(
+    r"(?:__attribute__\(\((?:device|cudart)_builtin\)\) *)+(?=[^;(){}]*?\b(\w+)\s*\(([^;{]*);)"
+)
 _THROWS_NOTHING = re.compile(r"\b(noexcept|throw)\b")
 _WORD = re.compile(r"\b(?<!\.)[A-Za-z_]\w*")
 # The table's variables. In the user's source they could be macros.
@@ -96,34 +100,53 @@ def _call_wrapper(instance: _Instance, inline: str) -> str:
     )
 
 
-def _definitions(names: Mapping[str, str], for_nvrtc: bool) -> str:
-    """`names` has what must follow the parameters of each function that is to be defined."""
-    inline = _NVRTC_INLINE if for_nvrtc else _NVCC_INLINE
-    # nvcc drops a definition that the source reaches only through `__builtin_expf` and the like.
-    used = "" if for_nvrtc else "__attribute__((used)) "
-    lines = [_call_wrapper(each, inline) for each in _SCALARS.values()]
-    for each in _CUDAS_OWN:
-        body = each.with_calls(each.function.body)
-        body = f"{{ {body or f'return __jx_call_{each.family}({each.arguments});'} }}"
-        if each.name in names:
-            lines.append(
-                f'extern "C" {used}{inline} {each.head(each.name)} {names[each.name]} {body}'
-            )
-        # nvcc's overloads call the functions above. NVRTC's are built in too.
-        if for_nvrtc and each.name != each.family and each.family in names:
-            lines.append(f"{inline} {each.head(each.family)} {body}")
-        if for_nvrtc and each.family == "powi" and "pow" in names:
-            lines.append(f"{inline} {each.head('pow')} {body}")
-    text = "\n".join(lines)
+def _definition(instance: _Instance, head: str) -> str:
+    body = instance.with_calls(instance.function.body)
+    if instance.name in _SCALARS:
+        body = f"return __jx_call_{instance.family}({instance.arguments});"
+    return f"{head} {{ {body} }}"
+
+
+def _with_wrappers(inline: str, definitions: Iterable[str]) -> str:
+    lines = [*(_call_wrapper(each, inline) for each in _SCALARS.values()), *definitions, ""]
     return re.sub(
-        r'"[^"]*"|\w+', lambda word: "__jx_" * (word[0] in _LOCALS) + word[0], f"{text}\n"
+        r'"[^"]*"|\w+', lambda word: "__jx_" * (word[0] in _LOCALS) + word[0], "\n".join(lines)
     )
 
 
 @functools.lru_cache(8)
 def nvrtc_maths_header(names: frozenset[str]) -> str:
-    """To go before the source, so that NVRTC keeps the functions `names` as calls."""
-    return line_directive(MATHS_FILE) + _definitions(dict.fromkeys(names, ""), for_nvrtc=True)
+    """To go before the source, so that NVRTC keeps the functions `names` as calls.
+
+    It defines only what NVRTC declares, since one more overload could hide one of the source's.
+    """
+    # nvcc's overloads call the C functions, but NVRTC's are built in too.
+    overloads = [
+        *((each.family, each) for each in _CUDAS_OWN if each.name != each.family),
+        *(("pow", _SCALARS[name]) for name in ("powif", "powi")),
+    ]
+    spellings = [
+        *(('extern "C" ', each.name, each) for each in _CUDAS_OWN),
+        *(("", name, each) for name, each in overloads if name not in NOT_OVERLOADED),
+    ]
+    definitions = (
+        f"#ifndef {name}\n{_definition(each, f'{linkage}{_NVRTC_INLINE} {each.head(name)}')}\n#endif"
+        for linkage, name, each in spellings
+        if name in names
+    )
+    return line_directive(MATHS_FILE) + _with_wrappers(_NVRTC_INLINE, definitions)
+
+
+def _nvcc_definitions(names: Mapping[str, str]) -> str:
+    """`names` has what must follow the parameters of each function that is to be defined."""
+    # nvcc would drop a definition that the source reaches only as `__builtin_expf` or the like.
+    start = f'extern "C" __attribute__((used)) {_NVCC_INLINE}'
+    definitions = (
+        _definition(each, f"{start} {each.head(each.name)} {names[each.name]}")
+        for each in _CUDAS_OWN
+        if each.name in names
+    )
+    return _with_wrappers(_NVCC_INLINE, definitions)
 
 
 def with_maths_definitions(preprocessed: str, names: frozenset[str]) -> str:
@@ -136,19 +159,19 @@ def with_maths_definitions(preprocessed: str, names: frozenset[str]) -> str:
     found = {}
 
     def unmarked(mark: re.Match[str]) -> str:
-        if mark[1] not in names:
+        if mark[1] not in names or "device" not in mark[0]:
             return mark[0]
         found[mark[1]] = "noexcept" if _THROWS_NOTHING.search(mark[2]) else ""
         return ""
 
-    text = _BUILT_IN.sub(unmarked, preprocessed)
-    return f'{text}\n# 1 "{MATHS_FILE}" 3\n{_definitions(found, for_nvrtc=False)}'
+    text = _BUILT_IN.sub(unmarked, preprocessed_by_way_of_float(preprocessed))
+    return f'{text}\n# 1 "{MATHS_FILE}" 3\n{_nvcc_definitions(found)}'
 
 
 @functools.lru_cache(8)
-def nvcc_maths_key(names: frozenset[str]) -> str:
+def nvcc_maths_key(names: frozenset[str]) -> tuple[object, ...]:
     """Stands for what `with_maths_definitions` does, in a key of the disk cache."""
-    return _definitions(dict.fromkeys(names, ""), for_nvrtc=False)
+    return _nvcc_definitions(dict.fromkeys(names, "")), HALF_RESULTS
 
 
 def maths_library_source(symbol: str) -> str:
@@ -156,8 +179,6 @@ def maths_library_source(symbol: str) -> str:
     instance = _SCALARS[symbol.removeprefix(MATHS_PREFIX)]
     function = instance.function
     lines = [_call_wrapper(each, _NVRTC_INLINE) for each in _SCALARS.values()]
-    if instance.family == "powi":
-        lines.append(f'extern "C" __device__ {instance.head(instance.name)};')
     real = instance.typed(function.body) or f"return {instance.name}({instance.arguments});"
     bodies = {instance.head(symbol): real}
     if function.partials is None:

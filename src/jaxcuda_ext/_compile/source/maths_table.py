@@ -77,7 +77,6 @@ SCALAR_FUNCTIONS = {
     "log10": _unary(f"T({1 / math.log(10)}) / x"),
     "log1p": _unary("1 / (1 + x)"),
     "pow": _POWER,
-    "powi": MathsFunction("T x, int n", ("n == 0 ? 0 : n * powi(x, n - 1)",)),
     "cbrt": _unary("1 / (3 * r * r)"),
     "rcbrt": _unary("(r * r) * (r * r / -3)"),
     "sin": _unary("cos(x)"),
@@ -132,6 +131,10 @@ SCALAR_FUNCTIONS = {
     "round": MathsFunction("T x", ()),
     "logb": MathsFunction("T x", ()),
     "ilogb": MathsFunction("T x", (), "int"),
+    # NVRTC's overload of pow for an integer exponent.
+    "powi": MathsFunction(
+        "T x, int n", ("n == 0 ? 0 : n * powi(x, n - 1)",), body="return pow(x, n);"
+    ),
     # Parts of derivatives. 1 - tanh(x)^2 would be all rounding error for a large x.
     "sech_squared": MathsFunction(
         "T x",
@@ -145,6 +148,9 @@ SCALAR_FUNCTIONS = {
     "frexp_exponent": MathsFunction("T x", (), "int", "int n; frexp(x, &n); return n;"),
     "remquo_quotient": MathsFunction("T x, T y", (), "int", "int n; remquo(x, y, &n); return n;"),
 }
+
+# CUDA overloads every other name for float.
+NOT_OVERLOADED = {"rhypot", "norm", "norm3d", "norm4d", "rnorm", "rnorm3d", "rnorm4d"}
 
 # These are for float alone, and have no `f` added.
 INTRINSICS = {

@@ -21,6 +21,10 @@ from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._ptx import NotRewritableError, PtxModule, parse_ptx
 from jaxcuda_ext._signature import CompiledKernel
 
+# It stops the unrolling of loops whose length is not a constant, which would only hide their form
+# from the analyses. `#pragma unroll` still counts, and ptxas still unrolls.
+_KEEP_LOOPS_ROLLED = "--Ofast-compile=min"
+_SETS_OPTIMISATION = re.compile(r"--?(Ofast-compile|Ofc)")
 _QUOTED_FUNCTION = re.compile(r'"(?:::)?(\w+)[("]')
 
 
@@ -32,15 +36,20 @@ def compiled_with_calls(
     A function that the source defines for itself is left as it is.
     """
     names = MATHS_NAMES
+    flags = [] if any(map(_SETS_OPTIMISATION.match, options.other_flags)) else [_KEEP_LOOPS_ROLLED]
     while True:
         try:
-            return parse_ptx(compile_ptx(options.for_ptx(names)))
+            return parse_ptx(
+                compile_ptx(functools.reduce(Options.adding, flags, options.for_ptx(names)))
+            )
         except CompileError as error:
-            clashes = names.intersection(_defined_twice(error))
-            if not clashes:
+            if clashes := names.intersection(_defined_twice(error)):
+                names -= clashes
+            elif flags:  # Compilers before CUDA 12.9 lack it.
+                flags = []
+            else:
                 cache.logger.debug("maths functions cannot be kept as calls: %s", error)
                 return None
-            names -= clashes
 
 
 def _defined_twice(error: CompileError) -> Iterable[str]:
