@@ -249,10 +249,9 @@ def test_only_the_attributes_in_use_are_stored():
     assert stored["pointer_addends"].tolist() == [0, 16, 0]
 
 
-@pytest.mark.parametrize("function", [twice, staged])
-def test_there_is_no_derivative_even_through_bytes(function):
-    with pytest.raises(jx.SignatureError, match=r"(?s)^Function .* has no derivative.*custom_vjp"):
-        jax.grad(lambda x: function(x).sum())(X)
+@pytest.mark.parametrize(("function", "slope"), [(twice, 2), (staged, 1)])
+def test_there_is_a_derivative_even_through_bytes(function, slope):
+    assert_array_equal(jax.grad(lambda x: function(x).sum())(X), np.full_like(X, slope))
 
 
 def test_tangents_that_pass_through_cannot_be_transposed():

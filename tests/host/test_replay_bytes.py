@@ -30,6 +30,7 @@ def replay(memories, steps, *results):
         Outputs((), ()),
         shared_limit=None,
         batching="auto",
+        max_steps=None,
         specialize=False,
         preload=print,
     )

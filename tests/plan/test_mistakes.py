@@ -260,9 +260,11 @@ def test_a_block_must_be_the_one_that_ptx_requires():
         trace(call, np.int32(1), 1, 1, X, jx.Out(X), block=16)
 
 
-def test_differentiating_a_bare_call_shows_the_fix():
-    with pytest.raises(jx.SignatureError, match=r"(?s)no derivative.*custom_vjp"):
-        jax.eval_shape(jax.grad(kernels.total), jnp.ones(8))
+def test_a_call_that_cannot_be_differentiated_shows_the_fix():
+    source = "__global__ void k(const float* x, float* y) { *(int*)y = *(const int*)x * 3; }"
+    call = jx.Module.from_source(source).kernel("k")
+    with pytest.raises(jx.SignatureError, match="custom_vjp"):
+        jax.eval_shape(jax.grad(lambda x: call(x, jx.Out(x), grid=1, block=1)), 1.0)
 
 
 def test_a_call_placed_on_another_platform_says_so():

@@ -87,7 +87,9 @@ def compiled_forms(source, name, arch="sm_80"):
 
 def plan_of(function, *args):
     """The launch plan of the one kernel call that `function` makes."""
-    outer = jax.make_jaxpr(function)(*args).jaxpr
-    equations = [equation for jaxpr in (outer, *subjaxprs(outer)) for equation in jaxpr.eqns]
+    jaxprs = [jax.make_jaxpr(function)(*args).jaxpr]
+    for jaxpr in jaxprs:  # which grows meanwhile
+        jaxprs += subjaxprs(jaxpr)
+    equations = [equation for jaxpr in jaxprs for equation in jaxpr.eqns]
     (plan,) = (equation.params["plan"] for equation in equations if "plan" in equation.params)
     return plan

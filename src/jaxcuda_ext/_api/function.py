@@ -11,6 +11,7 @@ from jaxcuda_ext._api.calls import Call, cached_calls
 from jaxcuda_ext._api.code import ModuleCode
 from jaxcuda_ext._api.kernel import Param
 from jaxcuda_ext._api.loading import naming_load_errors, preload
+from jaxcuda_ext._api.options import read_max_steps
 from jaxcuda_ext._errors import LaunchError
 from jaxcuda_ext._host import Export, Hardware, HostCall, typical_hardware
 from jaxcuda_ext._jax import kernel_to_preload, make_replay
@@ -38,10 +39,15 @@ class HostFunction:
     __module__ = "jaxcuda_ext"  # what pickles call it
 
     def __init__(
-        self, module: Any, name: str, batching: str = "auto", specialize: bool | None = None
+        self,
+        module: Any,
+        name: str,
+        batching: str = "auto",
+        specialize: bool | None = None,
+        max_steps: int | None = None,
     ) -> None:
         self._module, self._name, self._batching = module, name, batching
-        self._specialize = specialize
+        self._specialize, self._max_steps = specialize, max_steps
         self._code: ModuleCode = module._code
         # Until the first call settles the architecture, this is built for the likely one.
         self._export: Export = self._code.host.function(name, self._code.arch)[1]
@@ -76,23 +82,30 @@ class HostFunction:
         return self._call_for(arguments, tuple(named), jax.enable_x64.value)(arrays)
 
     def with_options(
-        self, *, specialize: bool | None = None, batching: str = "auto"
+        self,
+        *,
+        specialize: bool | None = None,
+        batching: str = "auto",
+        max_steps: int | None = None,
     ) -> "HostFunction":
         """The same function, with these settings for its kernels.
 
         Args:
             specialize: As for `Module.kernel`.
             batching: "loop" makes `jax.vmap` launch element by element, not all at once.
+            max_steps: As for `Module.kernel`, for each launch.
         """
         check_specialize(specialize)
         if batching not in ("auto", "loop"):
             raise LaunchError(
                 f"Function {self.name}: batching is 'auto' or 'loop'; got {batching!r}."
             )
-        return HostFunction(self._module, self._name, batching, specialize)
+        steps = read_max_steps(max_steps)
+        return HostFunction(self._module, self._name, batching, specialize, steps)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HostFunction, (self._module, self._name, self._batching, self._specialize)
+        options = (self._batching, self._specialize, self._max_steps)
+        return HostFunction, (self._module, self._name, *options)
 
     def __repr__(self) -> str:
         return f"<HostFunction {self.name}({', '.join(map(str, self._export.params))})>"
@@ -114,6 +127,7 @@ class HostFunction:
             shared_limit=gpu.max_shared_bytes if gpu else known_shared_limit(arch),
             batching=self._batching,
             specialize=self._specialize,
+            max_steps=self._max_steps,
             preload=functools.partial(self._preload, gpu),
         )
 

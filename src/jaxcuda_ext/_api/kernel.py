@@ -43,11 +43,18 @@ class Kernel:
     """A CUDA kernel, from `Module.kernel`. Call it inside or outside `jax.jit`."""
 
     def __init__(
-        self, module: Any, name: str, signature: str | None, specialize: bool | None
+        self,
+        module: Any,
+        name: str,
+        signature: str | None,
+        specialize: bool | None,
+        max_steps: int | None,
     ) -> None:
         code: ModuleCode = module._code
-        self._code, self._specialize = code, specialize
-        find = operator.methodcaller("kernel", name, signature=signature, specialize=specialize)
+        self._code, self._specialize, self._max_steps = code, specialize, max_steps
+        find = operator.methodcaller(
+            "kernel", name, signature=signature, specialize=specialize, max_steps=max_steps
+        )
         self._recipe = (find, (module,))
         self._lookup = functools.partial(code.unit.kernel, name, signature=signature)
         # Until the first call settles the architecture, this is compiled for the likely one.
@@ -84,7 +91,8 @@ class Kernel:
         in place and not returned, so a call that writes only Refs returns None.
 
         The call is pure: JAX may merge, drop or repeat it, and it always sees the module's
-        variables at their initial values.
+        variables at their initial values. `jax.grad`, `jax.jvp` and the like differentiate the
+        kernel's own code, or raise SignatureError where they cannot be sure to get it right.
 
         Args:
             args: One per kernel parameter. A pointer takes an array to read, `Out`, `InOut`,
@@ -147,7 +155,7 @@ class Kernel:
         positional = arguments[: count - len(keywords)]
         named = list(zip(keywords, arguments[len(positional) : count], strict=True))
         plan, outputs = plan_call(kernel, positional, settings, shared_limit, named, constants)
-        plan = dataclasses.replace(plan, specialize=self._specialize)
+        plan = dataclasses.replace(plan, specialize=self._specialize, max_steps=self._max_steps)
         if gpu := self._code.settle()[1]:
             # Loading now turns the driver's refusals into errors at trace time.
             loaded = self._preloaded(kernel_to_preload(plan), gpu)

@@ -9,6 +9,7 @@ from jaxcuda_ext._api.code import ModuleCode
 from jaxcuda_ext._api.evaluation import evaluate
 from jaxcuda_ext._api.function import HostFunction
 from jaxcuda_ext._api.kernel import Kernel
+from jaxcuda_ext._api.options import read_max_steps
 from jaxcuda_ext._compile import CPP_SUFFIXES, BinaryUnit, FilesUnit, PtxUnit, SourceUnit, Unit
 from jaxcuda_ext._errors import CompileError, SignatureError
 from jaxcuda_ext._host import HostUnit
@@ -36,7 +37,7 @@ class Module:
     _recipe: dict[str, Any]  # what a pickle holds: the arguments of `_make`
     _code: ModuleCode
     _files: list[SourceUnit]
-    _kernels: dict[tuple[str, str | None, bool | None], Kernel]
+    _kernels: dict[tuple[str, str | None, bool | None, int | None], Kernel]
     _functions: dict[str, HostFunction]
 
     def __init__(self, *_: Any, **__: Any) -> None:
@@ -145,7 +146,12 @@ class Module:
         return self._functions[name]
 
     def kernel(
-        self, name: str, *, signature: str | None = None, specialize: bool | None = None
+        self,
+        name: str,
+        *,
+        signature: str | None = None,
+        specialize: bool | None = None,
+        max_steps: int | None = None,
     ) -> Kernel:
         """Finds a kernel, instantiating it if it is a template.
 
@@ -155,12 +161,14 @@ class Module:
                 which lets calls be checked as they are for source.
             specialize: Whether each call's integers, grid, block and read-only inputs are compiled
                 into the code, which takes an assembly. None does so where it is likely to pay.
+            max_steps: For reverse mode, a bound on the loop iterations of one thread, where none
+                follows from the call. If a thread passes it, the launch's gradients are NaN.
         """
         check_name(name)
         check_signature(signature)
         check_specialize(specialize)
         # Keeping kernels lets a traced function call module.kernel(...) without starting over.
-        if (key := (name, signature, specialize)) not in self._kernels:
+        if (key := (name, signature, specialize, read_max_steps(max_steps))) not in self._kernels:
             self._kernels[key] = Kernel(self, *key)
         return self._kernels[key]
 

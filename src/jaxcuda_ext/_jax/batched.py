@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -48,10 +48,24 @@ def batch_sizes(operands: Sequence[Any], mapped: Mapped) -> tuple[int, ...]:
 
 
 def result_types(*operands: Any, plan: LaunchPlan, mapped: Mapped) -> list[jax.core.ShapedArray]:
+    return whole_types(operands, mapped, ((b.shape, b.dtype) for b in plan.results))
+
+
+def whole_types(
+    operands: Sequence[Any], mapped: Mapped, forms: Iterable[tuple[tuple[int, ...], Any]]
+) -> list[jax.core.ShapedArray]:
+    """The types of results that have, for each member of the batch, these shapes and dtypes."""
     batch = batch_sizes(operands, mapped)
     meshes = [operand.sharding.mesh for operand in operands if not operand.sharding.mesh.empty]
     whole = NamedSharding(meshes[0], PartitionSpec()) if meshes else None
-    return [jax.core.ShapedArray((*batch, *b.shape), b.dtype, sharding=whole) for b in plan.results]
+    types = [
+        jax.core.ShapedArray((*batch, *shape), dtype, sharding=whole) for shape, dtype in forms
+    ]
+    # Under shard_map they vary as the operands do, which all vary alike.
+    if varying := next((x.manual_axis_type for x in operands if x.manual_axis_type.varying), None):
+        manual = varying.update(reduced=frozenset())
+        return [each.update(manual_axis_type=manual) for each in types]
+    return types
 
 
 def lower_batch(

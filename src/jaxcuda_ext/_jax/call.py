@@ -1,6 +1,6 @@
 """Turns a launch plan into a function of JAX arrays."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -37,7 +37,7 @@ def make_call(plan: LaunchPlan, outputs: Outputs) -> Callable[[Sequence[Any]], A
             ]
             results = bind_launch(plan, operands)
         written = dict(zip(plan.results, results, strict=True))
-        varying = varying_types(types.values())
+        varying = sharding.varying_types(types.values())
         return (), {
             index: sharding.varying_like(
                 sharding.placed(written[buffer], types.get(buffer), buffer.sharding), varying
@@ -52,11 +52,6 @@ def make_call(plan: LaunchPlan, outputs: Outputs) -> Callable[[Sequence[Any]], A
 def as_result(values: tuple[Any, ...]) -> Any:
     """What a call returns: None, one value, or a tuple for several."""
     return values[0] if len(values) == 1 else values or None
-
-
-def varying_types(types: Iterable[Any]) -> list[Any]:
-    """One for each way in which they vary under shard_map. A call may have hundreds of arrays."""
-    return list({each.manual_axis_type.varying: each for each in types}.values())
 
 
 def dispatcher(

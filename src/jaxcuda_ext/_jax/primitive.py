@@ -1,4 +1,4 @@
-"""The JAX primitive behind every kernel call, and its transformation rules.
+"""The JAX primitive behind every kernel call, and its rules but for `derivatives/`.
 
 An effect takes the caller's whole jit off JAX's fast dispatch path, so only a call with no output
 has one. Each vmap adds a leading axis to every result, and to the operands that `mapped` says have
@@ -19,6 +19,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._jax.batched import lower_batch, result_types
+from jaxcuda_ext._jax.sharding import varying_alike
 from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped, current_poison
 
 launch_p = Primitive("cuda_kernel")
@@ -27,9 +28,13 @@ launch_p.multiple_results = True
 
 def bind_launch(plan: LaunchPlan, operands: Sequence[jax.Array]) -> Any:
     """The results of one launch, which is checked if it is traced under `checked()`."""
-    if (poison := current_poison()) is not None:
-        plan = replace(plan, poison=poison)
-    return launch_p.bind(*operands, plan=plan, mapped=((),) * len(operands))
+    operands = varying_alike(operands)
+    return launch_p.bind(*operands, plan=under_checked(plan), mapped=((),) * len(operands))
+
+
+def under_checked(plan: LaunchPlan) -> LaunchPlan:
+    poison = current_poison()
+    return plan if poison in (None, plan.poison) else replace(plan, poison=poison)
 
 
 @functools.partial(jax.jit, static_argnames=("plan", "mapped"))
@@ -43,19 +48,26 @@ def _run(*operands: jax.Array, plan: LaunchPlan, mapped: Mapped) -> Any:
     with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
         results = _compiled(*operands, plan=plan, mapped=mapped)
     for buffer, result in zip(plan.results, results, strict=True):
-        for kind, is_on, test in (
-            ("nan", jax.debug_nans.value, np.isnan),
-            ("inf", jax.debug_infs.value, np.isinf),
-        ):
-            if is_on and _returns_floats(buffer) and test(jax.device_get(result)).any():
-                raise FloatingPointError(
-                    f"invalid value ({kind}) encountered in kernel {plan.kernel.name}, "
-                    f"{buffer.label}. Note that what it does not write is undefined without fill=."
-                )
+        if returns_floats(buffer) and (kind := invalid_value_in(result)):
+            raise FloatingPointError(
+                f"invalid value ({kind}) encountered in kernel {plan.kernel.name}, "
+                f"{buffer.label}. Note that what it does not write is undefined without fill=."
+            )
     return results
 
 
-def _returns_floats(buffer: Buffer) -> bool:
+def invalid_value_in(floats: jax.Array) -> str | None:
+    """What the array holds that `jax.debug_nans` or `jax.debug_infs` is looking for."""
+    for kind, is_on, test in (
+        ("nan", jax.debug_nans.value, np.isnan),
+        ("inf", jax.debug_infs.value, np.isinf),
+    ):
+        if is_on and test(jax.device_get(floats)).any():
+            return kind
+    return None
+
+
+def returns_floats(buffer: Buffer) -> bool:
     return buffer.is_returned and jnp.issubdtype(buffer.dtype, jnp.inexact)
 
 
@@ -71,18 +83,24 @@ def _side_effects() -> Any:
     return jax.make_jaxpr(call)().effects
 
 
-def _batch(
-    operands: Sequence[jax.Array], axes: Sequence[int | None], *, plan: LaunchPlan, mapped: Mapped
+def batch(
+    primitive: Primitive,
+    operands: Sequence[jax.Array],
+    axes: Sequence[int | None],
+    *,
+    mapped: Mapped,
+    **params: Any,
 ) -> tuple[Any, list[int]]:
+    """The batching rule of any primitive that has a `mapped`."""
     moved = [x if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(operands, axes, strict=True)]
     has_axis = [axis is not None for axis in axes]
     levels = tuple((has, *inner) for has, inner in zip(has_axis, mapped, strict=True))
-    launch = functools.partial(launch_p.bind, plan=plan, mapped=levels)
+    launch = functools.partial(primitive.bind, **params, mapped=levels)
 
     # Where the type says that the batch is split over devices, each runs its own part.
     shardings = [jax.typeof(x).sharding for x, has in zip(moved, has_axis, strict=True) if has]
-    if split := next((each for each in shardings if each.spec[0] is not None), None):
-        names = split.spec[0]
+    if split := next((each for each in shardings if each.spec.partitions[0] is not None), None):
+        names = split.spec.partitions[0]
         specs = tuple(PartitionSpec(names) if has else PartitionSpec() for has in has_axis)
         moved = [
             jax.reshard(x, NamedSharding(split.mesh, spec))
@@ -96,22 +114,11 @@ def _batch(
             axis_names=set(names) if isinstance(names, tuple) else {names},
             check_vma=False,
         )
-    return launch(*moved), [0] * len(plan.results)
+    results = launch(*moved)
+    return results, [0] * len(results)
 
 
-def _jvp(operands: Sequence[Any], _: Any, *, plan: LaunchPlan, mapped: Mapped) -> tuple[Any, Any]:
-    if not any(map(_returns_floats, plan.results)):
-        results = launch_p.bind(*operands, plan=plan, mapped=mapped)
-        return results, [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
-    raise SignatureError(
-        f"Kernel {plan.kernel.name} has no derivative. Give it one:\n\n"
-        "    f = jax.custom_vjp(lambda x: kernel(x, jx.Out(x), ...))\n"
-        "    f.defvjp(lambda x: (f(x), x), lambda x, g: (backward(x, g, jx.Out(x), ...),))\n\n"
-        "Use jax.custom_jvp for forward mode, or jax.lax.stop_gradient on the kernel's inputs."
-    )
-
-
-def _refuse_transpose(*_: Any, plan: LaunchPlan, mapped: Mapped) -> NoReturn:
+def refuse_transpose(*_: Any, plan: LaunchPlan, mapped: Mapped) -> NoReturn:
     raise SignatureError(
         f"Kernel {plan.kernel.name} cannot be transposed, so a jax.custom_jvp that passes tangents "
         "through it gives forward mode only. For jax.grad, use jax.custom_vjp."
@@ -120,7 +127,6 @@ def _refuse_transpose(*_: Any, plan: LaunchPlan, mapped: Mapped) -> NoReturn:
 
 launch_p.def_impl(_run)
 launch_p.def_effectful_abstract_eval(_types_and_effects)
-batching.primitive_batchers[launch_p] = _batch
-ad.primitive_jvps[launch_p] = _jvp
-ad.primitive_transposes[launch_p] = _refuse_transpose
+batching.primitive_batchers[launch_p] = functools.partial(batch, launch_p)
+ad.primitive_transposes[launch_p] = refuse_transpose
 mlir.register_lowering(launch_p, lower_batch)

@@ -1,7 +1,7 @@
 """Keeps the sharding types of explicit meshes, and shard_map's varying axes, right."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from jaxcuda_ext._errors import SignatureError
 def is_split(array_type: Any) -> bool:
     """Whether the type says that the array is spread over an explicit mesh axis."""
     spec = array_type.sharding.spec
-    return bool(spec.unreduced) or any(axis is not None for axis in spec)
+    return bool(spec.unreduced) or any(axis is not None for axis in spec.partitions)
 
 
 def is_split_unseen(array: Any) -> bool:
@@ -70,10 +70,31 @@ def placed(result: jax.Array, like: Any, sharding: Any) -> Any:
     return jax.lax.with_sharding_constraint(result, sharding)
 
 
+def replicated(tangent: jax.Array) -> Any:
+    """Drops `reduced` from a whole array's type. Its cotangent is then typed as JAX expects."""
+    placement = jax.typeof(tangent).sharding
+    if not placement.spec.reduced:
+        return tangent
+    return jax.reshard(tangent, placement.update(spec=PartitionSpec()))
+
+
+def varying_types(types: Iterable[Any]) -> list[Any]:
+    """One for each way in which they vary under shard_map. A call may have hundreds of arrays."""
+    return list({each.manual_axis_type.varying: each for each in types}.values())
+
+
+def varying_alike(operands: Sequence[jax.Array]) -> list[Any]:
+    """The operands, each varying wherever one does. JAX then sums a shared one's cotangents."""
+    types = varying_types(map(jax.typeof, operands))
+    return [varying_like(each, types) for each in operands] if len(types) > 1 else list(operands)
+
+
 def varying_like(result: jax.Array, types: Iterable[Any]) -> Any:
     """Under shard_map, a result differs between devices wherever an input does."""
     axes = {axis for array_type in types for axis in array_type.manual_axis_type.varying}
-    missing = axes - jax.typeof(result).manual_axis_type.varying
-    return (
-        jax.lax.pcast(result, tuple(sorted(missing, key=str)), to="varying") if missing else result
-    )
+    own = jax.typeof(result).manual_axis_type
+    missing = axes - own.varying
+    for alike in (missing & own.reduced, missing - own.reduced):  # A cast starts from one state.
+        if alike:
+            result = jax.lax.pcast(result, tuple(sorted(alike, key=str)), to="varying")
+    return result

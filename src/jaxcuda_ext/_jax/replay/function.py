@@ -5,15 +5,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 
 from jaxcuda_ext._errors import LaunchError, SignatureError
 from jaxcuda_ext._host import Recording
 from jaxcuda_ext._jax import sharding
-from jaxcuda_ext._jax.call import as_result, dispatcher, varying_types
-from jaxcuda_ext._jax.replay.derivative import without_derivative
+from jaxcuda_ext._jax.call import as_result, dispatcher
+from jaxcuda_ext._jax.replay.barriers import without_derivative
+from jaxcuda_ext._jax.replay.float_storage import RULE_LOST, FloatStorage
 from jaxcuda_ext._jax.replay.forms import held_memories, require_x64
 from jaxcuda_ext._jax.replay.schedule import Schedule
-from jaxcuda_ext._jax.replay.storage import Storage, recast
+from jaxcuda_ext._jax.replay.storage import Storage
 from jaxcuda_ext._plan import LaunchPlan, Outputs
 from jaxcuda_ext._torch import Tensor
 
@@ -25,6 +27,7 @@ def make_replay(
     shared_limit: int | None,
     batching: str,
     specialize: bool | None,
+    max_steps: int | None,
     preload: Callable[[LaunchPlan], object],
 ) -> Callable[[Sequence[Any]], Any]:
     """Returns a function from a call's arrays to the host function's result and its outputs.
@@ -40,44 +43,54 @@ def make_replay(
     try:
         for dtype in dtypes:
             require_x64(dtype, "returns")
-        schedule = Schedule(recording, held, shared_limit, batching, specialize)
+        schedule = Schedule(recording, held, shared_limit, batching, specialize, max_steps)
         schedule.hand_over(tensors)
-        if not (recording.results or outputs or any(plan.has_effect for plan in schedule.plans)):
+        plans = [launch.plan for launch in schedule.launches]
+        if not (recording.results or outputs or any(plan.has_effect for plan in plans)):
             raise SignatureError(
                 "the call has no output, so JAX would drop it. Pass jx.Out(...) or jx.InOut(x) "
                 "for each array that the function writes."
             )
     except (SignatureError, LaunchError) as error:
         raise type(error)(f"Function {name}: {error}") from None
-    for plan in schedule.plans:
+    for plan in plans:
         preload(plan)
 
     given = {index: memory for index, memory in enumerate(memories) if memory.array is not None}
     returns_floats = any(jnp.issubdtype(dtype, jnp.inexact) for dtype in dtypes)
-    actions = schedule.actions
+    actions, zeroed = schedule.actions, schedule.launches[: schedule.before_computing]
+
+    def replay_in(storage: Storage, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+        for index, array in zip(given, arrays, strict=True):
+            storage[index] = array
+        for action in actions:
+            action(storage)
+        return [*map(storage.read, tensors), *(storage.as_given(*each) for each in outputs.items())]
+
+    def on_bytes(*arrays: jax.Array) -> list[jax.Array]:
+        if not returns_floats:
+            return replay_in(Storage(held), jax.lax.stop_gradient(arrays))
+        results = replay_in(Storage(held), [without_derivative(x, name, RULE_LOST) for x in arrays])
+        return [without_derivative(result, name, RULE_LOST) for result in results]
+
+    def on_floats(*arrays: jax.Array) -> list[jax.Array]:
+        return replay_in(FloatStorage(held, name, zeroed), arrays)
 
     def run(arrays: Sequence[jax.Array]) -> tuple[list[jax.Array], dict[int, jax.Array]]:
-        storage = Storage(held)
         types = {index: each.like for index, each in enumerate(memories) if each.like is not None}
+        whole = []
         for (index, memory), array in zip(given.items(), arrays, strict=True):
             types[index] = jax.typeof(array)
             strong = jax.lax.convert_element_type(array, memory.dtype)
-            whole = sharding.gathered(strong, f"Function {name}", memory.label)
-            storage[index] = (
-                without_derivative(whole, name) if returns_floats else jax.lax.stop_gradient(whole)
+            whole.append(sharding.gathered(strong, f"Function {name}", memory.label))
+        results = (_differentiated_as(on_floats, on_bytes) if returns_floats else on_bytes)(*whole)
+        varying = sharding.varying_types(types.values())
+        own = [sharding.varying_like(result, varying) for result in results[: len(tensors)]]
+        return own, {
+            index: sharding.varying_like(
+                sharding.placed(result, types.get(index), memory.sharding), varying
             )
-        for action in actions:
-            action(storage)
-        varying = varying_types(types.values())
-
-        def finished(result: jax.Array) -> Any:
-            return sharding.varying_like(without_derivative(result, name), varying)
-
-        return [finished(storage.read(tensor)) for tensor in tensors], {
-            index: finished(
-                sharding.placed(recast(storage[index], memory), types.get(index), memory.sharding)
-            )
-            for index, memory in outputs.items()
+            for (index, memory), result in zip(outputs.items(), results[len(own) :], strict=True)
         }
 
     dispatch = dispatcher("Function", name, memories, destinations, run)
@@ -88,6 +101,22 @@ def make_replay(
         return as_result((*_with_arrays(own_results, values), *values))
 
     return replay
+
+
+def _differentiated_as(model: Callable[..., Any], function: Callable[..., Any]) -> Any:
+    """`function`, for which `model` stands in only where some argument has a tangent."""
+
+    def rule(primals: Sequence[jax.Array], tangents: Sequence[Any]) -> Any:
+        active = {at: each for at, each in enumerate(tangents) if type(each) is not SymbolicZero}
+
+        def of_active(values: dict[int, jax.Array]) -> Any:
+            return model(*(values.get(at, each) for at, each in enumerate(primals)))
+
+        return jax.jvp(of_active, [{at: primals[at] for at in active}], [active])
+
+    wrapped = jax.custom_jvp(function)
+    wrapped.defjvp(rule, symbolic_zeros=True)
+    return wrapped
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxcuda_ext._host import ALIGNMENT, LaunchStep, Place
+from jaxcuda_ext._jax.replay.uses import MemoryWrite
 from jaxcuda_ext._plan import (
     Buffer,
     LaunchPlan,
@@ -23,8 +24,10 @@ _WORD_BITS = 64
 
 class PlannedLaunch(NamedTuple):
     plan: LaunchPlan
+    memories: tuple[int, ...]  # one for each of the plan's buffers
     operands: tuple[int, ...]  # the memories that are the plan's operands
     results: tuple[int, ...]
+    writes: Sequence[MemoryWrite] = ()
 
 
 class GivenMemory(NamedTuple):
@@ -80,6 +83,7 @@ def plan_launch(step: LaunchStep, given: Mapping[int, GivenMemory]) -> PlannedLa
         )
     return PlannedLaunch(
         LaunchPlan(step.kernel, step.settings, b"".join(step.params), tuple(buffers.values())),
+        tuple(buffers),
         tuple(memory for memory, buffer in buffers.items() if buffer.is_operand),
         tuple(memory for memory, buffer in buffers.items() if buffer.is_result),
     )

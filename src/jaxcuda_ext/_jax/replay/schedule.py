@@ -14,7 +14,6 @@ from jaxcuda_ext._host import (
     Step,
     UploadStep,
 )
-from jaxcuda_ext._jax.primitive import bind_launch
 from jaxcuda_ext._jax.replay.addresses import AddressBook, StaleBytes
 from jaxcuda_ext._jax.replay.forms import require_wide_indices, require_x64
 from jaxcuda_ext._jax.replay.launches import (
@@ -29,7 +28,6 @@ from jaxcuda_ext._jax.replay.uses import MemoryWrite, Uses, find_uses
 from jaxcuda_ext._plan import (
     USE_A_MARKER,
     Buffer,
-    LaunchPlan,
     can_report,
     line_of,
     log_once,
@@ -50,11 +48,14 @@ class Schedule:
         shared_limit: int | None,
         batching: str,
         specialize: bool | None,
+        max_steps: int | None,
     ) -> None:
         self.actions: list[Callable[[Storage], None]] = []
-        self.plans: list[LaunchPlan] = []
+        self.launches: list[PlannedLaunch] = []
+        self.before_computing = 0  # how many launches come before the last of torch's operations
         self._recording, self._held = recording, held
-        self._shared_limit, self._batching, self._specialize = shared_limit, batching, specialize
+        self._shared_limit, self._batching = shared_limit, batching
+        self._specialize, self._max_steps = specialize, max_steps
         self._addresses = AddressBook(held)
         # The memories that have an array. A variable with none is at its initial value.
         self._valued = {index for index, memory in enumerate(held) if memory.array is not None}
@@ -126,6 +127,7 @@ class Schedule:
                 storage.write(tensor, value)
 
         self.actions.append(compute)
+        self.before_computing = len(self.launches)
 
     def _launch(self, step: LaunchStep) -> None:
         if 0 in step.settings.grid:
@@ -161,14 +163,14 @@ class Schedule:
                 variable,
             )
         launch = plan_launch(step, given)
-        plan = replace(launch.plan, specialize=self._specialize)
-        launch = launch._replace(plan=plan if written else with_effect(plan))
+        plan = replace(launch.plan, specialize=self._specialize, max_steps=self._max_steps)
+        launch = launch._replace(plan=plan if written else with_effect(plan), writes=uses.writes)
         for write in uses.writes:
             self._note_addresses(kernel, write)
         self._valued.update(launch.results)
         self._written |= written
-        self.plans.append(launch.plan)
-        self.actions.append(lambda storage: _bind(launch, storage))
+        self.launches.append(launch)
+        self.actions.append(lambda storage: storage.launch(launch))
 
     def _check_uses(self, kernel: str, uses: Uses, reached_both_ways: set[int]) -> None:
         # One write to each memory: a certain one, if there is any.
@@ -265,13 +267,6 @@ class Schedule:
 
     def _whole(self, memory: int) -> Span:
         return bytes_at(Place(memory, 0), self._held[memory].nbytes)
-
-
-def _bind(launch: PlannedLaunch, storage: Storage) -> None:
-    operands = [storage[memory] for memory in launch.operands]
-    results = bind_launch(launch.plan, operands)
-    for memory, result in zip(launch.results, results, strict=not launch.plan.has_effect):
-        storage[memory] = result
 
 
 def _corrupts_input(what: str) -> SignatureError:

@@ -31,6 +31,10 @@ class Span(NamedTuple):
         last_run = self.offset + sum((size - 1) * stride for size, stride in steps)
         return range(self.offset, last_run + self.length) if self.nbytes else range(0)
 
+    def is_aligned(self, width: int) -> bool:
+        """Whether it is made of whole elements of that many bytes."""
+        return math.gcd(width, self.offset, self.length, *self.strides) == width
+
     def starts(self) -> NDArray[np.int64]:
         """The offset of each run."""
         starts = np.array([self.offset], np.int64)

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcuda_ext._jax.primitive import bind_launch
+from jaxcuda_ext._jax.replay.launches import PlannedLaunch
 from jaxcuda_ext._jax.replay.spans import Span, elements_of
 from jaxcuda_ext._jax.sharding import on_one_mesh
 from jaxcuda_ext._plan import Buffer
@@ -21,22 +23,32 @@ class Storage:
     """The memories' values during one trace. One that nothing has written has none."""
 
     def __init__(self, memories: Sequence[Buffer]) -> None:
-        self._memories = memories
+        self._memories = list(memories)
         self._values: dict[int, jax.Array] = {}
 
     def __getitem__(self, memory: int) -> Any:
         if memory not in self._values:
-            return lax.empty(self._memories[memory].shape, self._memories[memory].dtype)
+            return self._unwritten(self._memories[memory])
         return self._values[memory]
 
     def __setitem__(self, memory: int, value: jax.Array) -> None:
         """Takes the memory's bytes in any shape and dtype."""
-        self._values[memory] = recast(value, self._memories[memory])
+        self._values[memory] = self._recast(value, self._memories[memory], memory)
+
+    def as_given(self, memory: int, like: Buffer) -> jax.Array:
+        """The memory's bytes, in the shape and dtype of `like`."""
+        return self._recast(self[memory], like, memory)
+
+    def launch(self, launch: PlannedLaunch) -> None:
+        results = bind_launch(launch.plan, [self[memory] for memory in launch.operands])
+        for memory, result in zip(launch.results, results, strict=not launch.plan.has_effect):
+            self[memory] = result
 
     def read(self, tensor: Tensor) -> jax.Array:
         if 0 in tensor.sizes:
             return jnp.zeros(tensor.sizes, tensor.dtype)
-        return _retyped(self._read(elements_of(tensor)), tensor.dtype).reshape(tensor.sizes)
+        rows = self._read(elements_of(tensor))
+        return self._retyped(rows, tensor.dtype, tensor.storage).reshape(tensor.sizes)
 
     def write(self, tensor: Tensor, value: jax.Array) -> None:
         if 0 not in tensor.sizes:
@@ -45,7 +57,7 @@ class Storage:
     def fill(self, target: Span, element: bytes) -> None:
         unit = self._unit(target)
         pattern = element * max(1, unit.itemsize // len(element))
-        words = _retyped(_words(pattern, unit), unit)
+        words = retyped(_words(pattern, unit), unit)
         repeats = target.length // len(pattern)
         filled = jnp.broadcast_to(words, (*target.sizes, repeats, len(words)))
         self._write(target, filled.reshape(*target.sizes, -1))
@@ -56,22 +68,39 @@ class Storage:
     def upload(self, target: Span, data: bytes) -> None:
         self._write(target, _words(data, self._unit(target)))
 
+    def _unwritten(self, form: Buffer) -> Any:
+        return lax.empty(form.shape, form.dtype)
+
+    def _retyped(self, rows: jax.Array, dtype: np.dtype[Any], memory: int) -> jax.Array:
+        return retyped(rows, dtype)
+
+    def _recast(self, value: jax.Array, like: Buffer, memory: int) -> jax.Array:
+        if not like.nbytes and value.dtype != like.dtype:
+            return jnp.zeros(like.shape, like.dtype)
+        if value.dtype != like.dtype:
+            value = self._retyped(value.reshape(-1), like.dtype, memory)
+        return value.reshape(like.shape)
+
+    def _is_whole(self, span: Span) -> bool:
+        return not span.sizes and span.length == self._memories[span.memory].nbytes
+
     def _unit(self, span: Span) -> np.dtype[Any]:
         return unit_for(span, self._memories[span.memory].dtype)
 
     def _read(self, span: Span) -> jax.Array:
         """An array with a row for each run."""
         unit = self._unit(span)
-        return read_view(_retyped(self[span.memory].reshape(-1), unit), *_counted_in(unit, span))
+        flat = self._retyped(self[span.memory].reshape(-1), unit, span.memory)
+        return read_view(flat, *counted_in(unit, span))
 
     def _write(self, span: Span, rows: jax.Array) -> None:
         unit = self._unit(span)
-        if not span.sizes and span.length == self._memories[span.memory].nbytes:
+        if self._is_whole(span):
             self[span.memory] = rows
             return
         whole, rows = on_one_mesh(self[span.memory], rows)
-        flat = _retyped(whole.reshape(-1), unit)
-        self[span.memory] = write_view(flat, *_counted_in(unit, span), _retyped(rows, unit))
+        flat, rows = (self._retyped(each, unit, span.memory) for each in (whole.reshape(-1), rows))
+        self[span.memory] = write_view(flat, *counted_in(unit, span), rows)
 
 
 def unit_for(span: Span, held: np.dtype[Any]) -> np.dtype[Any]:
@@ -82,16 +111,7 @@ def unit_for(span: Span, held: np.dtype[Any]) -> np.dtype[Any]:
     return held if width == held.itemsize and is_exact else _unsigned(width)
 
 
-def recast(value: jax.Array, like: Buffer) -> jax.Array:
-    """The same bytes, in the shape and dtype of `like`."""
-    if not like.nbytes and value.dtype != like.dtype:
-        return jnp.zeros(like.shape, like.dtype)
-    if value.dtype != like.dtype:
-        value = _retyped(value.reshape(-1), like.dtype)
-    return value.reshape(like.shape)
-
-
-def _counted_in(unit: np.dtype[Any], span: Span) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+def counted_in(unit: np.dtype[Any], span: Span) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
     """The span's offset, sizes and strides as a view of elements."""
     width = unit.itemsize
     strides = (stride // width for stride in span.strides)
@@ -107,16 +127,16 @@ def _words(data: bytes, unit: np.dtype[Any]) -> jax.Array:
     return jnp.asarray(np.frombuffer(data, _unsigned(unit.itemsize)))
 
 
-def _retyped(rows: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
+def retyped(rows: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
     """Reads the bytes along the last axis as another dtype."""
     outer = rows.shape[:-1]
     if rows.dtype == dtype:
         return rows
     # `view` builds complex numbers by arithmetic, which spoils infinities and signed zeros.
     if rows.dtype.kind == "c":
-        return _retyped(jnp.stack([rows.real, rows.imag], -1).reshape(*outer, -1), dtype)
+        return retyped(jnp.stack([rows.real, rows.imag], -1).reshape(*outer, -1), dtype)
     if dtype.kind == "c":
-        parts = _retyped(rows, np.finfo(dtype).dtype).reshape(*outer, -1, 2)
+        parts = retyped(rows, np.finfo(dtype).dtype).reshape(*outer, -1, 2)
         return lax.complex(parts[..., 0], parts[..., 1])
     if rows.dtype.itemsize != dtype.itemsize:
         # XLA merges two casts in a row, and gets the shape wrong if three widths are involved.

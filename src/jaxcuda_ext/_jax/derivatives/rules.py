@@ -1,0 +1,210 @@
+"""The JVP of a launch, and the primitive that stands for its derivatives until they are lowered.
+
+A derivative's kernel is built only if the program still needs it by then, so `jax.grad`, which
+transposes a tangent, never builds the tangent's kernel. The primitive takes the launch's operands
+and then the term's given factors. Those are real and at least 32 bits wide: JAX's own rules for
+the conversions outside see to complex conjugates, and sum half gradients in float32.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxcuda_ext._jax import sharding
+from jaxcuda_ext._jax.batched import batch_sizes, whole_types
+from jaxcuda_ext._jax.derivatives.launches import adjoint_of, evaluate
+from jaxcuda_ext._jax.derivatives.terms import Factor, Term, mask_of, real_form
+from jaxcuda_ext._jax.primitive import (
+    batch,
+    invalid_value_in,
+    launch_p,
+    refuse_transpose,
+    returns_floats,
+    under_checked,
+)
+from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped, varied_results
+
+derivative_p = Primitive("cuda_kernel_derivative")
+derivative_p.multiple_results = True
+
+
+def _bind(plan: LaunchPlan, term: Term, arrays: Sequence[Any], mapped: Sequence[Any]) -> Any:
+    arrays = sharding.varying_alike(arrays)
+    return derivative_p.bind(*arrays, plan=under_checked(plan), term=term, mapped=tuple(mapped))
+
+
+def _launch_jvp(
+    operands: Sequence[Any], tangents: Sequence[Any], *, plan: LaunchPlan, mapped: Mapped
+) -> tuple[Any, Any]:
+    direction, seeds = _direction(plan, tangents)
+    varied = _varied(plan, direction)
+    results = launch_p.bind(*operands, plan=plan, mapped=mapped)
+    found = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    if varied.positions:
+        levels = [*mapped, *(mapped[position] for position in direction.positions)]
+        reals = _bind(plan, Term((direction,), varied), [*operands, *seeds], levels)
+        for position, each in zip(varied.positions, reals, strict=True):
+            found[position] = _from_reals(each, results[position].dtype)
+    return results, found
+
+
+def _direction(plan: LaunchPlan, tangents: Sequence[Any]) -> tuple[Factor, list[jax.Array]]:
+    """The operands' tangents that are not known to be zero."""
+    pairs = enumerate(zip(plan.operands, tangents, strict=True))
+    active = {at: t for at, (buffer, t) in pairs if _holds_floats(buffer) and not _is_zero(t)}
+    reals = map(_as_reals, active.values(), (plan.operands[at] for at in active))
+    return Factor(is_cotangent=False, positions=tuple(active)), list(reals)
+
+
+def _varied(plan: LaunchPlan, direction: Factor) -> Factor:
+    """The results that get a tangent. Raises if the kernel cannot be differentiated."""
+    results = plan.results
+    may_matter = any(returns_floats(each) or each.is_workspace for each in results)
+    if not (direction.positions and may_matter):
+        return Factor(is_cotangent=True, positions=())
+    varied = varied_results(plan, mask_of(direction.positions, len(plan.operands)))
+    kept = (at for at, each in enumerate(results) if each.is_returned and _holds_floats(each))
+    return Factor(is_cotangent=True, positions=tuple(at for at in kept if varied[at]))
+
+
+def _holds_floats(buffer: Buffer) -> bool:
+    return jnp.issubdtype(buffer.dtype, jnp.inexact) and 0 not in buffer.shape
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, ad.Zero)
+
+
+def _as_reals(tangent: jax.Array, buffer: Buffer) -> Any:
+    tangent = sharding.replicated(tangent)
+    if jnp.iscomplexobj(tangent):
+        return jnp.stack([jnp.real(tangent), jnp.imag(tangent)], axis=-1)
+    return jax.lax.convert_element_type(tangent, real_form(buffer)[1])
+
+
+def _from_reals(reals: jax.Array, dtype: Any) -> Any:
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        return jax.lax.complex(*jnp.unstack(reals, axis=-1))
+    return reals.astype(dtype)
+
+
+def _jvp(
+    arrays: Sequence[Any], tangents: Sequence[Any], *, plan: LaunchPlan, term: Term, mapped: Mapped
+) -> tuple[Any, Any]:
+    """The product rule: one part for each factor that varies, and one for the operands."""
+    operands, groups = term.split(arrays)
+    operand_levels, group_levels = term.split(mapped)
+    operand_tangents, group_tangents = term.split(tangents)
+    parts = []
+
+    direction, seeds = _direction(plan, operand_tangents)
+    if direction.positions:
+        levels = [*mapped, *(mapped[position] for position in direction.positions)]
+        higher = term._replace(given=(*term.given, direction))
+        parts.append(_bind(plan, higher, [*arrays, *seeds], levels))
+    for index, factor in enumerate(term.given):
+        if active := [at for at, each in enumerate(group_tangents[index]) if not _is_zero(each)]:
+            levels = _joined(
+                operand_levels, group_levels, index, _picked(group_levels[index], active)
+            )
+            if not all(map(any, zip(*levels, strict=True))):  # Only a zero shows a batch's size.
+                active, levels = list(range(len(factor.positions))), list(mapped)
+            varying = factor._replace(positions=_picked(factor.positions, active))
+            seeds = list(map(ad.instantiate_zeros, _picked(group_tangents[index], active)))
+            given = _joined(operands, groups, index, seeds)
+            parts.append(_bind(plan, term.with_given(index, varying), given, levels))
+
+    results = derivative_p.bind(*arrays, plan=plan, term=term, mapped=mapped)
+    zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    sums = zip(zeros, *parts, strict=True)
+    return results, [functools.reduce(ad.add_tangents, each) for each in sums]
+
+
+def _transpose(
+    cotangents: Sequence[Any], *arrays: Any, plan: LaunchPlan, term: Term, mapped: Mapped
+) -> list[Any]:
+    operands, groups = term.split(arrays)
+    operand_levels, group_levels = term.split(mapped)
+    linear = [index for index, group in enumerate(groups) if any(map(_is_linear, group))]
+    if len(linear) != 1 or any(map(_is_linear, operands)):
+        refuse_transpose(plan=plan, mapped=mapped)
+    (index,) = linear
+    factor, levels = term.given[index], group_levels[index]
+    sought = [at for at, each in enumerate(groups[index]) if _is_linear(each)]
+
+    found: list[Any] = [None] * len(groups[index])
+    if seeded := [at for at, each in enumerate(cotangents) if not _is_zero(each)]:
+        seeds = term.wanted._replace(positions=_picked(term.wanted.positions, seeded))
+        wanted = factor._replace(positions=_picked(factor.positions, sought))
+        transposed = term.with_given(index, seeds)._replace(wanted=wanted)
+        if transposed.given == (seeds,) and seeds.is_cotangent:
+            adjoint_of(plan, transposed)  # so that jax.grad refuses while it traces
+        given = _joined(operands, groups, index, _picked(cotangents, seeded))
+        every_level = [(True,) * len(mapped[0])] * len(seeded)
+        results = _bind(
+            plan, transposed, given, _joined(operand_levels, group_levels, index, every_level)
+        )
+        for at, result in zip(sought, results, strict=True):
+            # What the members of a batch share gets the sum of their cotangents.
+            shared = tuple(level for level, has in enumerate(levels[at]) if not has)
+            found[at] = result.sum(shared) if shared else result
+    return _joined([None] * len(operands), [[None] * len(group) for group in groups], index, found)
+
+
+def _is_linear(array: Any) -> bool:
+    return bool(ad.is_undefined_primal(array))
+
+
+def _picked(items: Sequence[Any], indices: Sequence[int]) -> tuple[Any, ...]:
+    return tuple(items[index] for index in indices)
+
+
+def _joined(
+    operands: Sequence[Any], groups: Sequence[Sequence[Any]], index: int, other: Sequence[Any]
+) -> list[Any]:
+    """Undoes `Term.split`, with `other` in the place of one group."""
+    swapped = (*groups[:index], other, *groups[index + 1 :])
+    return [*operands, *(item for group in swapped for item in group)]
+
+
+def _types(*arrays: Any, plan: LaunchPlan, term: Term, mapped: Mapped) -> Any:
+    return whole_types(arrays, mapped, map(real_form, term.wanted.buffers(plan)))
+
+
+def _expanded(*arrays: jax.Array, plan: LaunchPlan, term: Term, mapped: Mapped) -> Any:
+    function = functools.partial(evaluate, plan=plan, term=term)
+    for level in reversed(range(len(batch_sizes(arrays, mapped)))):
+        function = jax.vmap(function, tuple(0 if each[level] else None for each in mapped))
+    return function(*arrays)
+
+
+@functools.partial(jax.jit, static_argnames=("plan", "term", "mapped"))
+def _compiled(*arrays: jax.Array, plan: LaunchPlan, term: Term, mapped: Mapped) -> Any:
+    return derivative_p.bind(*arrays, plan=plan, term=term, mapped=mapped)
+
+
+def _run(*arrays: jax.Array, plan: LaunchPlan, term: Term, mapped: Mapped) -> Any:
+    # As for a launch, JAX would come back here without end to find where a NaN came from.
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        results = _compiled(*arrays, plan=plan, term=term, mapped=mapped)
+    for result in results:
+        if kind := invalid_value_in(result):
+            raise FloatingPointError(
+                f"invalid value ({kind}) encountered in a derivative of kernel {plan.kernel.name}."
+                + (" A thread may have passed max_steps." if plan.max_steps else "")
+            )
+    return results
+
+
+ad.primitive_jvps[launch_p] = _launch_jvp
+derivative_p.def_impl(_run)
+derivative_p.def_abstract_eval(_types)
+batching.primitive_batchers[derivative_p] = functools.partial(batch, derivative_p)
+ad.primitive_jvps[derivative_p] = _jvp
+ad.primitive_transposes[derivative_p] = _transpose
+mlir.register_lowering(derivative_p, mlir.lower_fun(_expanded, multiple_results=True))
