@@ -17,7 +17,6 @@ from jaxcuda_ext._compile.source.guards import (
     MATHS_GUARD,
     PROMOTING_MATHS,
 )
-from jaxcuda_ext._compile.source.half_maths import HALF_HEADERS, header_by_way_of_float
 from jaxcuda_ext._compile.source.host_code import HostCode
 from jaxcuda_ext._compile.source.host_variables import misread_host_variable
 from jaxcuda_ext._compile.source.includes import Manifest, Scan, is_current, manifest_of
@@ -27,6 +26,7 @@ from jaxcuda_ext._compile.source.maths_calls import (
     MATHS_NAMES,
     maths_library_source,
     nvcc_maths_key,
+    nvrtc_maths_ending,
     nvrtc_maths_header,
     with_maths_definitions,
 )
@@ -50,7 +50,6 @@ from jaxcuda_ext._compile.source.torch_headers import (
 __all__ = [
     "ADVICE",
     "GUARDS",
-    "HALF_HEADERS",
     "INCLUDE_DIR",
     "INTEGER_GUARD",
     "LONG_INTEGERS",
@@ -74,7 +73,6 @@ __all__ = [
     "check_conditionals",
     "check_options",
     "header_advice",
-    "header_by_way_of_float",
     "is_current",
     "is_library_header",
     "is_torch_header",
@@ -84,6 +82,7 @@ __all__ = [
     "misread_host_variable",
     "needed_error",
     "nvcc_maths_key",
+    "nvrtc_maths_ending",
     "nvrtc_maths_header",
     "readable",
     "shipped_files",

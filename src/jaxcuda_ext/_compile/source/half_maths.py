@@ -1,43 +1,67 @@
 """The maths functions for half types whose own code has no derivative, or a wrong one.
 
-CUDA's headers define these, so for derivatives they are edited to go by way of float. All the
-others are plain instructions already.
+For derivatives they go by way of float. All the others are plain instructions already.
 """
 
 import re
+from collections.abc import Collection
+from typing import NamedTuple
 
-# NVRTC looks beside a header first, so it takes our .hpp only if it has the .h from us too.
-HALF_HEADERS = ("cuda_fp16.h", "cuda_fp16.hpp", "cuda_bf16.h", "cuda_bf16.hpp")
-_OF_HALF = "__float2half({0}(__half2float(a)))"
-_OF_PAIR = "__floats2half2_rn({0}(__low2float(a)), {0}(__high2float(a)))"
-HALF_RESULTS = {
-    # These reduce the angle with bit tricks.
-    "hsin(const __half a)": _OF_HALF.format("sinf"),
-    "hcos(const __half a)": _OF_HALF.format("cosf"),
-    "h2sin(const __half2 a)": _OF_PAIR.format("sinf"),
-    "h2cos(const __half2 a)": _OF_PAIR.format("cosf"),
-    # This gives a constant for one argument.
-    "hexp10(const __nv_bfloat16 a)": "__float2bfloat16(exp10f(__bfloat162float(a)))",
-}
-_DEFINITION = re.compile(rf"({'|'.join(map(re.escape, HALF_RESULTS))})\s*\{{")
+
+class _HalfFunction(NamedTuple):
+    name: str
+    type: str
+    header: str
+    result: str  # of the argument {0}
+
+
+def _by_way_of_float(name: str, type_: str) -> list[_HalfFunction]:
+    """For one number and for a pair."""
+    header, word = ("fp16", "half") if type_ == "__half" else ("bf16", "bfloat16")
+    one = f"__float2{word}(::{name}f(__{word}2float({{0}})))"
+    pair = f"__floats2{word}2_rn(::{name}f(__low2float({{0}})), ::{name}f(__high2float({{0}})))"
+    return [
+        _HalfFunction(f"h{name}", type_, header, one),
+        _HalfFunction(f"h2{name}", f"{type_}2", header, pair),
+    ]
+
+
+# Most use bit tricks. bfloat16's hexp10 gives a constant for one argument.
+_FUNCTIONS = [
+    function
+    for type_, names in {"__half": "sin cos tanh", "__nv_bfloat16": "sin cos exp10"}.items()
+    for name in names.split()
+    for function in _by_way_of_float(name, type_)
+]
+HALF_NAMES = frozenset(each.name for each in _FUNCTIONS)
+_BY_HEAD = {f"{each.name}(const {each.type} a)": each for each in _FUNCTIONS}
+_DEFINITION = re.compile(rf"({'|'.join(map(re.escape, _BY_HEAD))})\s*\{{")
 _LINE_MARKER = re.compile(r'\n# \d+ "(.*)"')
 
 
-def header_by_way_of_float(header: str) -> str:
-    """The text of one of `HALF_HEADERS`, edited."""
-    return _DEFINITION.sub(_returning_early, header)
+def nvrtc_half_definitions(names: Collection[str]) -> str:
+    """To go after the source. NVRTC reads only declarations of these, unless it is told to."""
+    lines = []
+    for name, type_, header, result in _FUNCTIONS:
+        guard = f"__CUDA_{header.upper()}_H"
+        if name in names:
+            lines += [
+                f"#if defined({guard}__) && !defined({guard}PP__) && !defined({name})",
+                f"__device__ __forceinline__ {type_} {name}(const {type_} __jx_a)",
+                f"{{ return {result.format('__jx_a')}; }}",
+                "#endif",
+            ]
+    return "\n".join([*lines, ""])
 
 
-def preprocessed_by_way_of_float(text: str) -> str:
-    """A whole preprocessed source, with what came from `HALF_HEADERS` edited."""
+def with_half_definitions_edited(preprocessed: str) -> str:
+    """nvcc reads their definitions from CUDA's headers. Each gets a new first statement."""
 
-    def edited(definition: re.Match[str]) -> str:
-        marker = _LINE_MARKER.match(text, max(text.rfind("\n# ", 0, definition.start()), 0))
-        is_cudas = marker and marker[1].endswith(HALF_HEADERS)
-        return _returning_early(definition) if is_cudas else definition[0]
+    def edited(head: re.Match[str]) -> str:
+        function = _BY_HEAD[head[1]]
+        marker = _LINE_MARKER.match(preprocessed, preprocessed.rfind("\n# ", 0, head.start()))
+        if not (marker and marker[1].endswith(f"/cuda_{function.header}.hpp")):
+            return head[0]
+        return f"{head[0]} if (true) return {function.result.format('a')};"
 
-    return _DEFINITION.sub(edited, text)
-
-
-def _returning_early(definition: re.Match[str]) -> str:
-    return f"{definition[0]} if (true) return {HALF_RESULTS[definition[1]]};"
+    return _DEFINITION.sub(edited, preprocessed)

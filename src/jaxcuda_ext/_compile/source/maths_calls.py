@@ -10,7 +10,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from jaxcuda_ext._compile.source.half_maths import HALF_RESULTS, preprocessed_by_way_of_float
+from jaxcuda_ext._compile.source.half_maths import (
+    HALF_NAMES,
+    nvrtc_half_definitions,
+    with_half_definitions_edited,
+)
 from jaxcuda_ext._compile.source.maths_table import (
     COMPOSED_FUNCTIONS,
     INTRINSICS,
@@ -85,7 +89,7 @@ _CUDAS_OWN = [
     *(each for each in _SCALARS.values() if not each.function.body),
     *_instances(COMPOSED_FUNCTIONS),
 ]
-MATHS_NAMES = frozenset(each.name for each in _CUDAS_OWN)
+MATHS_NAMES = frozenset(each.name for each in _CUDAS_OWN) | HALF_NAMES
 
 
 def _call_wrapper(instance: _Instance, inline: str) -> str:
@@ -129,12 +133,17 @@ def nvrtc_maths_header(names: frozenset[str]) -> str:
         *(('extern "C" ', each.name, each) for each in _CUDAS_OWN),
         *(("", name, each) for name, each in overloads if name not in NOT_OVERLOADED),
     ]
-    definitions = (
-        f"#ifndef {name}\n{_definition(each, f'{linkage}{_NVRTC_INLINE} {each.head(name)}')}\n#endif"
-        for linkage, name, each in spellings
-        if name in names
-    )
+    definitions = []
+    for linkage, name, each in spellings:
+        if name in names:
+            head = f"{linkage}{_NVRTC_INLINE} {each.head(name)}"
+            definitions += f"#ifndef {name}", _definition(each, head), "#endif"
     return line_directive(MATHS_FILE) + _with_wrappers(_NVRTC_INLINE, definitions)
+
+
+def nvrtc_maths_ending(names: frozenset[str]) -> str:
+    """To go after the source, along with that header."""
+    return f"\n\n{line_directive(MATHS_FILE)}{nvrtc_half_definitions(names)}"
 
 
 def _nvcc_definitions(names: Mapping[str, str]) -> str:
@@ -164,21 +173,20 @@ def with_maths_definitions(preprocessed: str, names: frozenset[str]) -> str:
         found[mark[1]] = "noexcept" if _THROWS_NOTHING.search(mark[2]) else ""
         return ""
 
-    text = _BUILT_IN.sub(unmarked, preprocessed_by_way_of_float(preprocessed))
+    text = _BUILT_IN.sub(unmarked, with_half_definitions_edited(preprocessed))
     return f'{text}\n# 1 "{MATHS_FILE}" 3\n{_nvcc_definitions(found)}'
 
 
 @functools.lru_cache(8)
-def nvcc_maths_key(names: frozenset[str]) -> tuple[object, ...]:
+def nvcc_maths_key(names: frozenset[str]) -> tuple[str, str]:
     """Stands for what `with_maths_definitions` does, in a key of the disk cache."""
-    return _nvcc_definitions(dict.fromkeys(names, "")), HALF_RESULTS
+    return _nvcc_definitions(dict.fromkeys(names, "")), nvrtc_half_definitions(names)
 
 
 def maths_library_source(symbol: str) -> str:
     """Defines the function that PTX calls as `symbol`, and its partial derivatives."""
     instance = _SCALARS[symbol.removeprefix(MATHS_PREFIX)]
     function = instance.function
-    lines = [_call_wrapper(each, _NVRTC_INLINE) for each in _SCALARS.values()]
     real = instance.typed(function.body) or f"return {instance.name}({instance.arguments});"
     bodies = {instance.head(symbol): real}
     if function.partials is None:
@@ -187,5 +195,9 @@ def maths_library_source(symbol: str) -> str:
         if partial:
             head = instance.head(f"{symbol}_d{index}", ", T r")
             bodies[head] = f"return {instance.with_calls(partial)};"
-    lines += [f'extern "C" __device__ {head} {{ {body} }}' for head, body in bodies.items()]
+    called = set(_WORD.findall(" ".join(function.partials or ())))
+    lines = [
+        *(_call_wrapper(f, _NVRTC_INLINE) for f in _SCALARS.values() if f.family in called),
+        *(f'extern "C" __device__ {head} {{ {body} }}' for head, body in bodies.items()),
+    ]
     return line_directive(MATHS_FILE) + "\n".join(lines)

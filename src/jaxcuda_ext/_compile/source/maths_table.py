@@ -44,11 +44,9 @@ def _series(variable: str, coefficients: list[float]) -> str:
 
 # Far out, the two terms of the closed form cancel.
 _ERFCX_TAIL = _series("(1 / (x * x))", [1, -3 / 2, 15 / 4, -105 / 8, 945 / 16, -10395 / 32])
-# Near zero, the closed form divides by x.
-_I1_NEAR_ZERO = _series(
-    "x * x",
-    [(2 * k + 1) / (2 * 4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(10)],
-)
+# Near zero, the closed forms for I1 and J1 divide by x.
+_ORDER_ONE = [(k + 0.5) / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(10)]
+_I1_NEAR_ZERO, _J1_NEAR_ZERO = _series("x * x", _ORDER_ONE), _series("-x * x", _ORDER_ONE)
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6]  # the even ones
 # Both reflect a negative argument, step it up to 10, and then use the asymptotic series.
 _DIGAMMA = f"""
@@ -115,8 +113,16 @@ SCALAR_FUNCTIONS = {
     "lgamma": _unary("digamma(x)"),
     "tgamma": _unary("r * digamma(x)"),
     "j0": _unary("-j1(x)"),
-    "j1": _unary("(j0(x) - jn(2, x)) / 2"),
-    "jn": MathsFunction("int n, T x", ("", "n == 0 ? -j1(x) : (jn(n - 1, x) - jn(n + 1, x)) / 2")),
+    "j1": _unary(f"fabs(x) < 1 ? {_J1_NEAR_ZERO} : j0(x) - r / x"),
+    # CUDA's jn(2, 0) is NaN, so the first order does without it.
+    "jn": MathsFunction(
+        "int n, T x",
+        (
+            "",
+            f"n == 0 ? -j1(x) : n == 1 && fabs(x) < 1 ? {_J1_NEAR_ZERO}"
+            " : (jn(n - 1, x) - jn(n + 1, x)) / 2",
+        ),
+    ),
     "y0": _unary("-y1(x)"),
     "y1": _unary("y0(x) - r / x"),
     "yn": MathsFunction("int n, T x", ("", "n == 0 ? -y1(x) : yn(n - 1, x) - n * r / x")),

@@ -5,22 +5,19 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from jaxcuda_ext import _cache as cache
 from jaxcuda_ext._compile.diagnostics import MissingHeaderError, RejectedError, blames_the_source
 from jaxcuda_ext._compile.source import (
     GUARDS,
-    HALF_HEADERS,
     MATHS_HEADER,
     STD_HEADERS,
     Scan,
     Source,
     header_advice,
-    header_by_way_of_float,
     is_current,
-    line_directive,
+    nvrtc_maths_ending,
     nvrtc_maths_header,
     readable,
 )
@@ -53,9 +50,10 @@ def compile_source(
     headers |= GUARDS
     if options.kept_calls:
         headers[MATHS_HEADER] = nvrtc_maths_header(options.kept_calls)
-        headers |= _half_headers(source)
         options = options.adding(f"-include {MATHS_HEADER}")
-        source = replace(source, options=options)
+        source = replace(
+            source, text=source.text + nvrtc_maths_ending(options.kept_calls), options=options
+        )
 
     tools = (library.version, library.build, flags, headers)
     inputs = (source.text, source.filename, options.flags, source.snapshot.manifest, expressions)
@@ -78,20 +76,6 @@ def compile_source(
     if manifest is not None and is_current(manifest | source.snapshot.manifest):
         cache.store(key, [json.dumps(manifest).encode(), *parts])
     return unpack(parts)
-
-
-def _half_headers(source: Source) -> dict[str, str]:
-    """Edited copies of the toolkit's, unless the user has others."""
-    copies: dict[str, str] = {}
-    if any(map(source.snapshot.choices.get, HALF_HEADERS)):
-        return copies
-    for name in HALF_HEADERS:
-        paths = (Path(folder, name) for folder in toolkit.header_dirs())
-        path = next(filter(Path.is_file, paths), None)
-        if path:
-            text = header_by_way_of_float(path.read_text("utf-8", "replace"))
-            copies[name] = line_directive(str(path)) + text
-    return copies
 
 
 def _run(
