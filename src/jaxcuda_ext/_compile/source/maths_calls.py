@@ -133,7 +133,7 @@ def nvrtc_maths_header(names: frozenset[str]) -> str:
         *(('extern "C" ', each.name, each) for each in _CUDAS_OWN),
         *(("", name, each) for name, each in overloads if name not in NOT_OVERLOADED),
     ]
-    definitions = []
+    definitions: list[str] = []
     for linkage, name, each in spellings:
         if name in names:
             head = f"{linkage}{_NVRTC_INLINE} {each.head(name)}"

@@ -108,7 +108,8 @@ class Options:
 
     def for_ptx(self, kept_calls: frozenset[str] = frozenset()) -> "Options":
         """For code that is only read, and never assembled as it is. It needs only its lines."""
-        flags = tuple(flag for flag in self.other_flags if flag not in _LINE_INFO)
+        # Our own additions draw warnings, which an option may make errors.
+        flags = (*(flag for flag in self.other_flags if flag not in _LINE_INFO), "-w")
         return replace(self, other_flags=flags, stops_at_ptx=True, kept_calls=kept_calls)
 
     def adding(self, flag: str) -> "Options":
