@@ -16,6 +16,7 @@ from jaxcuda_ext._plan.batches import Mapped, batch_plan, padded_length
 from jaxcuda_ext._plan.binding import by_position, declaration
 from jaxcuda_ext._plan.checked_mode import POISON_BYTE, checked, current_poison, poisoned_with
 from jaxcuda_ext._plan.checking import poisoned, with_checks
+from jaxcuda_ext._plan.derivatives import Derived, adjoint_plan, tangent_plan, varied_results
 from jaxcuda_ext._plan.inputs import USE_A_MARKER, line_of, log_once
 from jaxcuda_ext._plan.launch_kinds import check_launch_kind
 from jaxcuda_ext._plan.markers import InOut, Out, Scratch, Struct, TensorMap
@@ -55,6 +56,7 @@ __all__ = [
     "Argument",
     "Array",
     "Buffer",
+    "Derived",
     "Describer",
     "ExtentLike",
     "InOut",
@@ -78,6 +80,7 @@ __all__ = [
     "TensorMap",
     "Tiling",
     "ValuesNeeded",
+    "adjoint_plan",
     "batch_plan",
     "by_position",
     "can_report",
@@ -104,6 +107,8 @@ __all__ = [
     "poisoned_with",
     "read_settings",
     "specialized",
+    "tangent_plan",
+    "varied_results",
     "why_untouched",
     "with_checks",
     "with_effect",

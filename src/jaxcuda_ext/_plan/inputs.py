@@ -7,7 +7,7 @@ that it cannot tell. The second is refused. The third gets a private copy.
 import functools
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._plan.records import Buffer
@@ -27,15 +27,10 @@ def protect_inputs(
     buffers: Sequence[Buffer],
 ) -> tuple[Buffer, ...]:
     """The buffers, with `is_copied` set on each input that the kernel might write."""
-    # What the analysis calls each buffer: a field that points to it, or a name if a table does.
-    origins: dict[Field | str, int] = {
-        pointer.address_field: index
-        for index, buffer in enumerate(buffers)
-        if buffer.role != "scalar"
-        for pointer in buffer.pointers
+    origins = {
+        o: index for o, index in origins_of(buffers).items() if buffers[index].role != "scalar"
     }
     fields = frozenset(each for each in origins if isinstance(each, Field))
-    origins |= {_name(entry.target): entry.target for each in buffers for entry in each.table}
     inputs = frozenset(origin for origin, index in origins.items() if buffers[index].is_read_only)
     doubted: dict[int, Write | None] = {}
     if kernel.ir is None:
@@ -43,11 +38,7 @@ def protect_inputs(
     else:
         # What follows the address in a tensor map is not known until the launch either.
         maps = [p.field for buffer in buffers for p in buffer.pointers if p.tiling]
-        tables = tuple(
-            _address_table(origin, buffers[index])
-            for origin, index in origins.items()
-            if buffers[index].table
-        )
+        tables = address_tables(buffers, origins)
         unknown = frozenset([*traced, *maps])
         grid, block = known_grid(settings), settings.block
         launch = KnownLaunch(fields, tuple(params), unknown, grid, block, tables=tables)
@@ -64,6 +55,23 @@ def protect_inputs(
         for index in indices:
             protected[index] = buffers[index]._replace(is_copied=True)
     return tuple(protected)
+
+
+def origins_of(buffers: Sequence[Buffer]) -> dict[Field | str, int]:
+    """What an analysis calls each buffer: a field that points to it, or a name if a table does."""
+    origins: dict[Field | str, int] = {
+        pointer.address_field: index
+        for index, buffer in enumerate(buffers)
+        for pointer in buffer.pointers
+    }
+    return origins | {_name(entry.target): entry.target for each in buffers for entry in each.table}
+
+
+def address_tables(
+    buffers: Sequence[Buffer], origins: Mapping[Field | str, int]
+) -> tuple[AddressTable, ...]:
+    holders = ((origin, buffers[index]) for origin, index in origins.items())
+    return tuple(_address_table(origin, buffer) for origin, buffer in holders if buffer.table)
 
 
 def _name(buffer: int) -> str:

@@ -124,6 +124,7 @@ class LaunchPlan:
     has_effect: bool = False  # whether it is called only for what it prints or asserts
     poison: int | None = None  # if it is to be checked, the byte that unfilled results start as
     max_steps: int | None = None  # the user's bound on what a thread records for reverse mode
+    is_derived: bool = False  # whether it computes another launch's derivative
 
     @property
     def operands(self) -> list[Buffer]:

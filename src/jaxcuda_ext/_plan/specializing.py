@@ -18,6 +18,7 @@ from jaxcuda_ext._ptx import (
     Field,
     KnownLaunch,
     NotRewritableError,
+    PtxModule,
     cached_while_alive,
     prune,
     specialize,
@@ -81,6 +82,7 @@ def specialized(plan: LaunchPlan, program: object | None) -> LaunchPlan:
 
 def _facts(plan: LaunchPlan, program: object | None) -> Facts:
     kernel, grid, block = plan.kernel, known_grid(plan.settings), plan.settings.block
+    assert kernel.ir is not None
     shapes = tuple(buffer.shape for buffer in plan.buffers)
     seen = _values_seen(kernel if program is None else program, kernel.entry, shapes)
 
@@ -94,7 +96,7 @@ def _facts(plan: LaunchPlan, program: object | None) -> Facts:
         frozenset(pointer.address_field for pointer, _ in pointers),
         grid=grid if is_steady("grid", grid) else None,
         block=block if is_steady("block", block) else None,
-        numbers=tuple(each for each in _steering_integers(plan) if is_steady(*each)),
+        numbers=tuple(each for each in steering_integers(plan, kernel.ir) if is_steady(*each)),
     )
     # A read-only load may move ahead of the kernel's own wait for the one before it.
     may_move_loads = not controls_dependencies(kernel)
@@ -115,12 +117,12 @@ def _values_seen(_program: object, *_call: Hashable) -> dict[Hashable, set[Hasha
     return defaultdict(set)
 
 
-def _steering_integers(plan: LaunchPlan) -> Iterator[tuple[Field, int]]:
+def steering_integers(plan: LaunchPlan, code: PtxModule) -> Iterator[tuple[Field, int]]:
+    """The static integers that reach a divisor, an address or a condition, with their bits."""
     kernel = plan.kernel
-    assert kernel.ir is not None
     patched = [pointer.field for buffer in plan.buffers for pointer in buffer.pointers]
     patched += [each.field for each in plan.symbolic_params]
-    for field in steering_fields(kernel.ir, kernel.entry.symbol):
+    for field in steering_fields(code, kernel.entry.symbol):
         param, start = kernel.entry.params[field.param], plan.offset_of(field)
         is_integer = param.dtype is None or kind_of(param.dtype) in ("integer", "bool")
         is_inside = 0 <= field.offset <= param.size - field.size

@@ -25,7 +25,6 @@ from jaxcuda_ext._jax.primitive import (
     invalid_value_in,
     launch_p,
     refuse_transpose,
-    returns_floats,
     under_checked,
 )
 from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped
@@ -65,8 +64,7 @@ def _direction(plan: LaunchPlan, tangents: Sequence[Any]) -> tuple[Factor, list[
 def _varied(plan: LaunchPlan, direction: Factor) -> Factor:
     """The results that get a tangent. Raises if the kernel cannot be differentiated."""
     results = plan.results
-    may_matter = any(returns_floats(each) or each.is_workspace for each in results)
-    if not (direction.positions and may_matter):
+    if not (direction.positions and any(each.is_returned for each in results)):
         return Factor(is_cotangent=True, positions=())
     varied = _plan.varied_results(plan, mask_of(direction.positions, len(plan.operands)))
     kept = (at for at, each in enumerate(results) if each.is_returned and _holds_floats(each))

@@ -2,7 +2,9 @@
 
 from jaxcuda_ext._ptx.dataflow.chains import Definition, def_use_chains
 from jaxcuda_ext._ptx.dataflow.effects import Effects, GlobalStore, find_effects
+from jaxcuda_ext._ptx.dataflow.folding import bits_of, read_as
 from jaxcuda_ext._ptx.dataflow.intervals import Interval
+from jaxcuda_ext._ptx.dataflow.intervals import compute as compute_interval
 from jaxcuda_ext._ptx.dataflow.memory import AddressTable, KnownLaunch
 from jaxcuda_ext._ptx.dataflow.propagation import Propagation
 from jaxcuda_ext._ptx.dataflow.ranges import Ranges
@@ -26,9 +28,12 @@ __all__ = [
     "Rounding",
     "Value",
     "Write",
+    "bits_of",
+    "compute_interval",
     "def_use_chains",
     "find_effects",
     "find_writes",
     "leaves_rounding_open",
+    "read_as",
     "steering_fields",
 ]

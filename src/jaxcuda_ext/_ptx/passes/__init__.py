@@ -10,6 +10,16 @@ from jaxcuda_ext._ptx.passes.checking import (
     Word,
     check_accesses,
 )
+from jaxcuda_ext._ptx.passes.derivatives import (
+    ArrayUse,
+    Derivative,
+    Extra,
+    FloatInIntegersError,
+    Question,
+    adjoint_kernel,
+    tangent_kernel,
+    varied_arrays,
+)
 from jaxcuda_ext._ptx.passes.editing import NotRewritableError
 from jaxcuda_ext._ptx.passes.inlining import inline_calls
 from jaxcuda_ext._ptx.passes.map_fences import MapPlace, fence_maps, unfenced_maps
@@ -23,14 +33,20 @@ __all__ = [
     "ADDRESSES",
     "RECORD_BYTES",
     "SPECULATIVE",
+    "ArrayUse",
     "Checked",
+    "Derivative",
+    "Extra",
     "Facts",
     "FaultKind",
+    "FloatInIntegersError",
     "GivenArray",
     "MapPlace",
     "NotRewritableError",
+    "Question",
     "ScalarLoad",
     "Word",
+    "adjoint_kernel",
     "check_accesses",
     "fence_maps",
     "fuse_batch",
@@ -39,6 +55,8 @@ __all__ = [
     "mark_speculation",
     "prune",
     "specialize",
+    "tangent_kernel",
     "unfenced_maps",
+    "varied_arrays",
     "wait_at_entry",
 ]

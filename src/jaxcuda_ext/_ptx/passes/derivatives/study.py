@@ -1,0 +1,205 @@
+"""All that is known of a kernel and its launch before a derivative is written."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from jaxcuda_ext._ptx.dataflow import KnownLaunch, Propagation
+from jaxcuda_ext._ptx.ir import Instruction, PtxModule
+from jaxcuda_ext._ptx.passes.derivatives.activity import Tangents
+from jaxcuda_ext._ptx.passes.derivatives.arenas import ACCESSES, Arenas, ArrayUse, memory_use
+from jaxcuda_ext._ptx.passes.derivatives.arithmetic import MathsLibrary
+from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS, Namer, refusal
+from jaxcuda_ext._ptx.passes.derivatives.control import Control, Reach
+from jaxcuda_ext._ptx.passes.derivatives.graph import Node
+from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
+from jaxcuda_ext._ptx.passes.derivatives.lanes import Term
+from jaxcuda_ext._ptx.passes.derivatives.linking import with_calls_inlined
+from jaxcuda_ext._ptx.passes.derivatives.ownership import may_cross_blocks
+from jaxcuda_ext._ptx.passes.derivatives.preparing import (
+    check_instruction,
+    simplified,
+    with_plain_copies,
+)
+from jaxcuda_ext._ptx.passes.derivatives.program import Program, read_by, written_by
+from jaxcuda_ext._ptx.passes.derivatives.variation import Variation
+from jaxcuda_ext._ptx.passes.editing import Editor, op
+
+_MOST_FOLDINGS = 4
+_WARP_WIDE = frozenset({"shfl", "vote", "match", "redux", "elect"})
+
+
+class Question(NamedTuple):
+    """A launch that is to be differentiated."""
+
+    module: PtxModule
+    kernel: str
+    launch: KnownLaunch  # whose block must be known
+    dynamic_bytes: int | None  # of shared memory; None if symbolic
+    arrays: tuple[ArrayUse, ...]
+    library: MathsLibrary
+    is_derived: bool  # whether the kernel is itself a derivative
+
+
+def is_warp_wide(step: Instruction) -> bool:
+    return step.opcode in _WARP_WIDE or (step.opcode == "bar" and "warp" in step.modifiers)
+
+
+def is_barrier(step: Instruction) -> bool:
+    return step.opcode in ("bar", "barrier") and "warp" not in step.modifiers
+
+
+class Study:
+    """Making one finds the tangents. `focus` then prepares for one derivative."""
+
+    def __init__(self, question: Question) -> None:
+        self.question, self.namer = question, Namer("")
+        name, launch = question.kernel, question.launch
+        module = with_calls_inlined(question.module, name)
+        self.module = module.with_functions(with_plain_copies(module, module.functions[name]))
+        self.kernel = self.module.functions[name]
+        self.arenas = Arenas(self.module, self.kernel, question.arrays, question.dynamic_bytes)
+        analysis = Propagation(self.module, name, launch._replace(symbols=self.arenas.symbols))
+        for step in analysis.reached:
+            check_instruction(step)
+
+        editor, blocks, touched = Editor(self.module, self.kernel), [], {}
+        decided: dict[Instruction, bool] = {}
+        for block in self.kernel.body.blocks:
+            steps = []
+            for old in block.instructions:
+                for new in simplified(editor, old, analysis, question.dynamic_bytes):
+                    steps.append(new := replace(new, line=old.line, location=old.location))
+                    if new.opcode in ACCESSES:
+                        touched[new] = self.arenas.touched_by(old, analysis)
+                    if new.guard and analysis.value_of(old, new.guard).number == 1:
+                        decided[new] = True
+            blocks.append(replace(block, instructions=tuple(steps)))
+        body = replace(self.kernel.body, blocks=tuple(blocks))
+
+        assert launch.block is not None
+        for _ in range(_MOST_FOLDINGS):  # A branch that is decided may decide others.
+            self.program = Program(body, decided, self.namer)
+            self.integers = Integers(self.program, launch.grid, launch.block)
+            found = self.integers.decided()
+            if not (more := {s: found[s] for s in body.instructions if s in found}):
+                break
+            decided |= more
+        original = self.program.original
+        self.uses = {
+            s: memory_use(s, touched[old]) for s, old in original.items() if old in touched
+        }
+        self.tangents = Tangents(self.program, self.arenas.all, self.uses, question.library)
+
+    def focus(self, results: Collection[int], *, is_reversed: bool) -> None:
+        """Takes the arrays whose derivatives matter. It changes the graph, so call it once."""
+        wanted = [arena for arena in self.arenas.all if arena.array in results]
+        self.active = self.tangents.needed_for(wanted)
+        self._let_idle_threads_exit(is_reversed)
+        whole = self.program.whole
+        self.control, self._reach = Control(whole), Reach(whole)
+        self.variation = Variation(self.program, self.integers, self.control, self.uses)
+        self._order = {step: number for number, step in enumerate(self.program.steps)}
+        waits = (s for s in self.program.steps if is_barrier(s) or s.opcode == "bar")
+        self._is_in_step = all(map(self.is_reached_together, waits))
+        self._watched = self._spaces_watched()
+
+    def terms_of(self, step: Instruction) -> list[Term]:
+        terms = self.tangents.terms.get(step, ())
+        return [term for term in terms if {term.target, term.source} <= self.active]
+
+    def is_active_access(self, step: Instruction) -> bool:
+        if not (use := self.uses.get(step)):
+            return False
+        arenas = [each for each in use.arenas if each in self.active]
+        if use.changes_memory and not use.is_atomic:
+            return bool(arenas)  # Even a constant takes the place of what had a tangent.
+        return any(lane in self.active for a in arenas for lane in self.tangents.slots(use, a))
+
+    def is_reached_together(self, step: Instruction) -> bool:
+        """Whether all the threads that an instruction waits for come to it, unless they exit."""
+        differing = self.variation.of_node[self.program.node_of[step]]
+        if is_barrier(step):
+            return not differing
+        members = self.program.constant(step.operands[-1]) or ALL_LANES
+        lanes = [lane for lane in range(LANE_BITS + 1) if members >> lane & 1]
+        return not any(differing & (lane ^ lanes[0]) for lane in lanes)
+
+    def stores_before(self, load: Instruction) -> Iterator[Instruction]:
+        """Those whose value the load may get."""
+        return (store for store in self._stores_to(load) if self._may_precede(store, load))
+
+    def can_repeat(self, step: Instruction) -> bool:
+        """Whether it gives the same result after the kernel has run to its end."""
+        if use := self.uses.get(step):
+            return not (
+                use.stores or any(self._may_precede(step, s) for s in self._stores_to(step))
+            )
+        return not is_barrier(step)
+
+    def check_load(self, load: Instruction) -> None:
+        """Refuses one whose value may depend on the order in which blocks or threads run."""
+        node_of = self.program.node_of
+        for store in () if self.question.is_derived else self._stores_to(load):
+            spaces = {arena.space for arena in self.uses[load].arenas}
+            pair = [(self.uses[each], node_of[each]) for each in (load, store)]
+            is_crossing = spaces == {"global"} and may_cross_blocks(self.integers, *pair)
+            if spaces & self._watched or (is_crossing and self._may_precede(store, load)):
+                problem = f"its blocks may exchange data: what {store.place} writes is read again"
+                raise refusal(load, problem)
+
+    def _stores_to(self, load: Instruction) -> list[Instruction]:
+        arenas = set(self.uses[load].arenas)
+        return [s for s, use in self.uses.items() if use.stores and arenas.intersection(use.arenas)]
+
+    def _may_precede(self, first: Instruction, second: Instruction) -> bool:
+        """In any two threads. With no race, they keep the order of the code between barriers."""
+        a, b = self.program.node_of[first], self.program.node_of[second]
+        is_earlier = a is b and self._order[first] < self._order[second]
+        return is_earlier or self._reach.leads(a, b) or not self._is_in_step
+
+    def _spaces_watched(self) -> set[str]:
+        """Those in which a thread may wait for another's store, other than at a barrier."""
+        program, spaces = self.program, set()
+        used = {each.name for step in program.steps for each in read_by(step)}
+        for step, use in self.uses.items():
+            if use.loads and (use.is_atomic or use.is_ordered):
+                if used.isdisjoint(each.name for each in written_by(step)):
+                    continue
+                spaces |= {"global"} & {arena.space for arena in use.arenas}
+                if not all(self.integers.trips[loop] for loop in program.node_of[step].region.nest):
+                    spaces |= {arena.space for arena in use.arenas}
+        return spaces
+
+    def _let_idle_threads_exit(self, is_reversed: bool) -> None:
+        """A thread with nothing left to do, forwards or backwards, need not stay."""
+        whole, reach = self.program.whole, Reach(self.program.whole)
+
+        def has_effect(step: Instruction) -> bool:
+            use = self.uses.get(step)
+            return bool(use and use.changes_memory) or step.opcode in (
+                "bar",
+                "barrier",
+                *_WARP_WIDE,
+                "trap",
+                "call",
+            )
+
+        def has_adjoint(step: Instruction) -> bool:
+            is_store = step in self.uses and self.uses[step].stores
+            return (
+                self.is_active_access(step)
+                if is_store
+                else step.opcode == "shfl" and bool(self.terms_of(step))
+            )
+
+        busy = [node for node in whole.nodes if any(map(has_effect, node.steps))]
+        bound = [node for node in busy if is_reversed and any(map(has_adjoint, node.steps))]
+        for node in list(whole.nodes):
+            idle = [not any(s is b or reach.leads(s, b) for b in busy) for s in node.successors]
+            if sorted(idle) == [False, True] and not any(
+                b is node or reach.leads(b, node) for b in bound
+            ):
+                stop = node.successors[idle.index(True)] = Node([op("exit")], stops=True)
+                stop.region, whole.nodes[stop] = whole, None
+                self.program.node_of[stop.steps[0]] = stop
