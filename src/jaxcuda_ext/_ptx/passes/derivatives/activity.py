@@ -247,11 +247,46 @@ class Tangents:
             raise _loses_tangent(spoilers[0], spoilers[0] in self._uses, use.label)
         if use.format and (_ROUNDED in marks or _TAIL in marks):
             raise NotRewritableError(f"it writes the bits of an integer into {use.label}")
-        if not use.format and _formats(marks):
-            stores = (s for s, each in self._uses.items() if each.stores and arena in each.arenas)
-            store = next(s for s in stores if any(map(self.has, _data(self._uses[s]))))
-            problem = f"it stores a float that has a tangent in {use.label}, which can have none"
-            raise FloatInIntegersError(*refusal(store, problem).args)
+        for store, each in self._uses.items() if not use.format else ():
+            lanes = filter(self.has, _data(each) if each.stores and arena in each.arenas else ())
+            if any(use.is_workspace or not self._may_be_index(lane) for lane in lanes):
+                problem = (
+                    f"it stores a float that has a tangent in {use.label}, which can have none"
+                )
+                raise FloatInIntegersError(*refusal(store, problem).args)
+
+    def _may_be_index(self, lane: Lane) -> bool:
+        """Whether it comes from memory that holds computed integers too, as that of argmax does."""
+        seen, pending = {lane}, [(lane, False)]
+        while pending:
+            lane, is_loaded = pending.pop()
+            for step in self._program.writers.get(lane.register, ()):
+                if use := self._uses.get(step):
+                    stores = (
+                        u for u in self._uses.values() if u.stores and {*u.arenas} & {*use.arenas}
+                    )
+                    found, is_loaded = [x for each in stores for x in _data(each)], True
+                elif step.opcode in ("mov", "selp", "shfl", "cvt") and not _is_special(step):
+                    found = [
+                        x
+                        for each in read_by(step)[: 1 + (step.opcode != "shfl")]
+                        for x in lanes_of(each)
+                    ]
+                elif is_loaded and not (
+                    isa.is_float(step) or step.opcode == "call" or self.marks[lane]
+                ):
+                    return True
+                else:
+                    continue
+                pending += [(each, is_loaded) for each in found if each not in seen]
+                seen.update(found)
+        return False
+
+
+def _is_special(step: Instruction) -> bool:
+    return any(
+        isa.is_special_register(each.name.partition(".")[0]) for each in named_in(step.operands)
+    )
 
 
 def _data(use: MemoryUse) -> list[Lane]:

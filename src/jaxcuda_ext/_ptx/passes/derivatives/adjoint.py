@@ -19,8 +19,9 @@ from jaxcuda_ext._ptx.passes.derivatives.lanes import type_of, zero
 from jaxcuda_ext._ptx.passes.derivatives.program import read_by, written_by
 from jaxcuda_ext._ptx.passes.derivatives.shadows import Extra, Shadows
 from jaxcuda_ext._ptx.passes.derivatives.slices import Slice, values_read
-from jaxcuda_ext._ptx.passes.derivatives.study import Study, is_barrier, is_warp_wide
+from jaxcuda_ext._ptx.passes.derivatives.study import Study
 from jaxcuda_ext._ptx.passes.derivatives.tape import Tape, thread_number
+from jaxcuda_ext._ptx.passes.derivatives.warps import is_barrier
 
 
 @dataclass
@@ -59,7 +60,7 @@ class _AdjointWriter:
             kept.add(loop.head, *tape.values)
         for load in self._replayed & study.uses.keys():
             kept.add(*study.stores_before(load))
-        waits_for_all = self._check_waits(kept.steps | self._replayed)
+        waits_for_all = self._check_barriers()
 
         assert study.question.launch.block is not None
         if self._shadows.clear(code, thread_number(code, study.question.launch.block)):
@@ -83,23 +84,17 @@ class _AdjointWriter:
         code.items += backwards.code.items
         return code, kept.steps | self._replayed
 
-    def _check_waits(self, steps: set[Instruction]) -> bool:
+    def _check_barriers(self) -> bool:
         """Says whether every thread that stays comes to every barrier."""
         study, program = self._study, self._program
         barriers = [step for step in program.steps if is_barrier(step)]
-        apart = [step for step in barriers if not study.is_reached_together(step)]
+        apart = [step for step in barriers if not study.attendance.is_full(step)]
         for step in barriers:
             name, *rest = isa.split_operands(step)[1]
             is_reducing = "red" in step.modifiers
             is_plain = program.constant(name) == 0 and len(rest) == is_reducing
             if not is_plain or "arrive" in step.modifiers or (apart and is_reducing):
                 raise refusal(step, "it has a barrier that reverse mode cannot mirror")
-        for step in filter(is_warp_wide, program.steps):
-            # Lanes that skip it could once be waited for until they exit, which they no longer do.
-            if (step in steps or study.terms_of(step)) and not study.is_reached_together(step):
-                raise refusal(
-                    step, "some lanes of a warp may skip an instruction that waits for them"
-                )
         return not apart
 
     def _write_pass(
@@ -126,7 +121,7 @@ class _AdjointWriter:
             if is_barrier(step) and not waits_for_all:
                 _is_any_running(code, 1)
                 continue
-            code.copy(step)
+            code.copy(self._nodes.as_rerun(step))
             for value in written_by(step):
                 for tape in tapes:
                     if tape.holds(value):
@@ -155,7 +150,7 @@ class _AdjointWriter:
             reversal.needs += needs
             flag = went_round if node is region.latch else None
             if not flag and control.deciders[node]:
-                flag = reversal.flags[node] = self._study.namer.register(".pred")
+                flag = reversal.flags.setdefault(node, self._study.namer.register(".pred"))
                 reversal.needs.append(node)
             with reversal.code.only_if(flag):
                 reversal.code.items += code.items
@@ -198,7 +193,7 @@ class _AdjointWriter:
 
         def replay(node: Node) -> None:
             for step in filter(kept.steps.__contains__, node.steps):
-                code.copy(step)
+                code.copy(self._nodes.as_rerun(step))
 
         self._write_pass(code, kept, backwards, replay)
         code.items += backwards.code.items

@@ -1,10 +1,11 @@
 """Writes the transpose of each node's tangent code: its steps, last first."""
 
 from collections import defaultdict
+from dataclasses import replace
 
-from jaxcuda_ext._ptx.ir import Instruction, Register
+from jaxcuda_ext._ptx.ir import Immediate, Instruction, Register
 from jaxcuda_ext._ptx.passes.derivatives.arenas import Arena
-from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS, Code
+from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS, Code, refusal
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node
 from jaxcuda_ext._ptx.passes.derivatives.lanes import (
     ONE,
@@ -20,7 +21,8 @@ from jaxcuda_ext._ptx.passes.derivatives.ownership import are_disjoint, bytes_to
 from jaxcuda_ext._ptx.passes.derivatives.program import read_by, written_by
 from jaxcuda_ext._ptx.passes.derivatives.shadows import Shadows, Spot
 from jaxcuda_ext._ptx.passes.derivatives.shuffles import sent_back
-from jaxcuda_ext._ptx.passes.derivatives.study import Study, is_barrier
+from jaxcuda_ext._ptx.passes.derivatives.study import Study
+from jaxcuda_ext._ptx.passes.derivatives.warps import is_barrier, is_warp_wide
 
 _MOST_COMBINED_BYTES = 1 << 31  # so that 32 bits tell addresses apart
 
@@ -84,6 +86,15 @@ class NodeReverser:
         )
         return is_once
 
+    def as_rerun(self, step: Instruction) -> Instruction:
+        """A step as reverse mode runs it. It must not wait for lanes that used to exit instead."""
+        attendance = self._study.attendance
+        if not is_warp_wide(step) or attendance.is_full(step):
+            return step
+        if (lanes := attendance.lanes_present(step)) is None:
+            raise refusal(step, "some lanes of a warp may skip an instruction that waits for them")
+        return replace(step, operands=(*step.operands[:-1], Immediate(lanes)))
+
     def reverse(self, node: Node) -> Code:
         study, code = self._study, Code(self._study.namer)
         is_together = not study.variation.of_node[node] & LANE_BITS
@@ -95,21 +106,21 @@ class NodeReverser:
             if is_barrier(step):
                 code.emit("barrier.sync", 0)
             elif step.opcode == "bar":
-                code.copy(step)
+                code.copy(self.as_rerun(step))
             elif study.is_active_access(step):
                 self._access(code, step, node)
                 if study.uses[step].is_ordered and is_together:
                     code.emit("bar.warp.sync", ALL_LANES)
             else:
-                self._compute(code, step)
+                self._compute(code, step, node)
         return code
 
-    def _compute(self, code: Code, step: Instruction) -> None:
+    def _compute(self, code: Code, step: Instruction, node: Node) -> None:
         adjoints = self._take_results(code, step)
         for term in self._study.terms_of(step):
             if adjoint := adjoints.get(term.target):
                 if step.opcode == "shfl":
-                    adjoint = sent_back(self._study, code, step, adjoint)
+                    adjoint = sent_back(self._study, code, self.as_rerun(step), node, adjoint)
                 self._add(code, term.source, adjoint, term.partial(code))
 
     def _access(self, code: Code, step: Instruction, node: Node) -> None:

@@ -104,7 +104,7 @@ _PARTIALS: dict[str, tuple[_Partial, ...]] = {
     "min": _choices("lt"),
     "max": _choices("gt"),
 }
-_OTHER_MEANINGS = frozenset({"xorsign", "abs", "oob", "rs"})
+_OTHER_MEANINGS = frozenset({"xorsign", "abs", "oob", "rs", "2pi"})
 
 
 def float_terms(step: Instruction) -> list[Term] | None:

@@ -67,10 +67,17 @@ class Program:
         found = self.writers.get(operand.name, ()) if isinstance(operand, Register) else ()
         return found[0] if len(found) == 1 else None
 
-    def constant(self, operand: Operand) -> int | None:
-        while (step := self.writer(operand)) and _is_copy(step):
+    def source_of(self, operand: Operand) -> Operand:
+        """The operand, or else the one of which it is a copy."""
+        while isinstance(operand, Register) and operand.name not in self.junctions:
+            if not (step := self.writer(operand)) or not _is_copy(step):
+                break
             operand = step.operands[1]
-        return operand.value if isinstance(operand, Immediate) else None
+        return operand
+
+    def constant(self, operand: Operand) -> int | None:
+        source = self.source_of(operand)
+        return source.value if isinstance(source, Immediate) else None
 
     def changes_in(self, loop: Region, operand: Operand) -> bool:
         writers = self.writers.get(operand.name, ()) if isinstance(operand, Register) else ()

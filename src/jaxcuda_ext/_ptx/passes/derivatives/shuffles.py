@@ -2,6 +2,7 @@
 
 from jaxcuda_ext._ptx.ir import Instruction, Operand, Register, Symbol, Vector
 from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS, WARP_SIZE, Code
+from jaxcuda_ext._ptx.passes.derivatives.graph import Node
 from jaxcuda_ext._ptx.passes.derivatives.lanes import Factor, plus, type_of, zero
 from jaxcuda_ext._ptx.passes.derivatives.study import Study
 
@@ -29,10 +30,11 @@ def mode_of(shuffle: Instruction) -> str:
     return next(each for each in shuffle.modifiers if each in MODES)
 
 
-def sent_back(study: Study, code: Code, shuffle: Instruction, adjoint: Register) -> Register:
+def sent_back(
+    study: Study, code: Code, shuffle: Instruction, node: Node, adjoint: Register
+) -> Register:
     """The sum of the adjoints of all the lanes that read this one."""
     mode, (lane_or_distance, clamp, mask) = mode_of(shuffle), shuffle.operands[2:]
-    node = study.program.node_of[shuffle]
     is_regular = not any(
         study.variation.of(each, node) & LANE_BITS for each in (lane_or_distance, clamp)
     )

@@ -119,7 +119,7 @@ class Slice:
                         store, f"{_RUNS_AGAIN} needs what an atomic left, which may change"
                     )
         is_clock = any(each.name.startswith(_CHANGING) for each in named_in(step.operands))
-        is_apart = hint(step, "active") and not study.is_reached_together(step)
+        is_apart = hint(step, "active") and not study.attendance.is_full(step)
         is_printing = step.opcode == "call" and any(
             e.name == "vprintf" for e in named_in(step.operands)
         )

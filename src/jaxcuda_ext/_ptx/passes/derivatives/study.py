@@ -9,9 +9,9 @@ from jaxcuda_ext._ptx.ir import Instruction, PtxModule
 from jaxcuda_ext._ptx.passes.derivatives.activity import Tangents
 from jaxcuda_ext._ptx.passes.derivatives.arenas import ACCESSES, Arenas, ArrayUse, memory_use
 from jaxcuda_ext._ptx.passes.derivatives.arithmetic import MathsLibrary
-from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS, Namer, refusal
+from jaxcuda_ext._ptx.passes.derivatives.code import Namer, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control, Reach
-from jaxcuda_ext._ptx.passes.derivatives.graph import Node
+from jaxcuda_ext._ptx.passes.derivatives.exits import let_idle_threads_exit
 from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
 from jaxcuda_ext._ptx.passes.derivatives.lanes import Term
 from jaxcuda_ext._ptx.passes.derivatives.linking import with_calls_inlined
@@ -23,10 +23,10 @@ from jaxcuda_ext._ptx.passes.derivatives.preparing import (
 )
 from jaxcuda_ext._ptx.passes.derivatives.program import Program, read_by, written_by
 from jaxcuda_ext._ptx.passes.derivatives.variation import Variation
-from jaxcuda_ext._ptx.passes.editing import Editor, op
+from jaxcuda_ext._ptx.passes.derivatives.warps import Attendance, is_barrier, is_warp_wide
+from jaxcuda_ext._ptx.passes.editing import Editor
 
 _MOST_FOLDINGS = 4
-_WARP_WIDE = frozenset({"shfl", "vote", "match", "redux", "elect"})
 
 
 class Question(NamedTuple):
@@ -39,14 +39,6 @@ class Question(NamedTuple):
     arrays: tuple[ArrayUse, ...]
     library: MathsLibrary
     is_derived: bool  # whether the kernel is itself a derivative
-
-
-def is_warp_wide(step: Instruction) -> bool:
-    return step.opcode in _WARP_WIDE or (step.opcode == "bar" and "warp" in step.modifiers)
-
-
-def is_barrier(step: Instruction) -> bool:
-    return step.opcode in ("bar", "barrier") and "warp" not in step.modifiers
 
 
 class Study:
@@ -95,13 +87,16 @@ class Study:
         """Takes the arrays whose derivatives matter. It changes the graph, so call it once."""
         wanted = [arena for arena in self.arenas.all if arena.array in results]
         self.active = self.tangents.needed_for(wanted)
-        self._let_idle_threads_exit(is_reversed)
+        let_idle_threads_exit(
+            self.program, self._has_effect, lambda s: is_reversed and self._passes_on_tangent(s)
+        )
         whole = self.program.whole
         self.control, self._reach = Control(whole), Reach(whole)
         self.variation = Variation(self.program, self.integers, self.control, self.uses)
+        self.attendance = Attendance(self.integers, self.control, self.variation)
         self._order = {step: number for number, step in enumerate(self.program.steps)}
         waits = (s for s in self.program.steps if is_barrier(s) or s.opcode == "bar")
-        self._is_in_step = all(map(self.is_reached_together, waits))
+        self._is_in_step = all(map(self.attendance.is_full, waits))
         self._watched = self._spaces_watched()
 
     def terms_of(self, step: Instruction) -> list[Term]:
@@ -115,15 +110,6 @@ class Study:
         if use.changes_memory and not use.is_atomic:
             return bool(arenas)  # Even a constant takes the place of what had a tangent.
         return any(lane in self.active for a in arenas for lane in self.tangents.slots(use, a))
-
-    def is_reached_together(self, step: Instruction) -> bool:
-        """Whether all the threads that an instruction waits for come to it, unless they exit."""
-        differing = self.variation.of_node[self.program.node_of[step]]
-        if is_barrier(step):
-            return not differing
-        members = self.program.constant(step.operands[-1]) or ALL_LANES
-        lanes = [lane for lane in range(LANE_BITS + 1) if members >> lane & 1]
-        return not any(differing & (lane ^ lanes[0]) for lane in lanes)
 
     def stores_before(self, load: Instruction) -> Iterator[Instruction]:
         """Those whose value the load may get."""
@@ -171,35 +157,12 @@ class Study:
                     spaces |= {arena.space for arena in use.arenas}
         return spaces
 
-    def _let_idle_threads_exit(self, is_reversed: bool) -> None:
-        """A thread with nothing left to do, forwards or backwards, need not stay."""
-        whole, reach = self.program.whole, Reach(self.program.whole)
+    def _has_effect(self, step: Instruction) -> bool:
+        if use := self.uses.get(step):
+            return use.changes_memory
+        return is_barrier(step) or is_warp_wide(step) or self.program.node_of[step].stops
 
-        def has_effect(step: Instruction) -> bool:
-            use = self.uses.get(step)
-            return bool(use and use.changes_memory) or step.opcode in (
-                "bar",
-                "barrier",
-                *_WARP_WIDE,
-                "trap",
-                "call",
-            )
-
-        def has_adjoint(step: Instruction) -> bool:
-            is_store = step in self.uses and self.uses[step].stores
-            return (
-                self.is_active_access(step)
-                if is_store
-                else step.opcode == "shfl" and bool(self.terms_of(step))
-            )
-
-        busy = [node for node in whole.nodes if any(map(has_effect, node.steps))]
-        bound = [node for node in busy if is_reversed and any(map(has_adjoint, node.steps))]
-        for node in list(whole.nodes):
-            idle = [not any(s is b or reach.leads(s, b) for b in busy) for s in node.successors]
-            if sorted(idle) == [False, True] and not any(
-                b is node or reach.leads(b, node) for b in bound
-            ):
-                stop = node.successors[idle.index(True)] = Node([op("exit")], stops=True)
-                stop.region, whole.nodes[stop] = whole, None
-                self.program.node_of[stop.steps[0]] = stop
+    def _passes_on_tangent(self, step: Instruction) -> bool:
+        if use := self.uses.get(step):
+            return use.stores and self.is_active_access(step)
+        return step.opcode == "shfl" and bool(self.terms_of(step))
