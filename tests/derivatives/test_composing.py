@@ -10,6 +10,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxcuda_ext as jx
+from jaxcuda_ext._jax.derivatives import launches
 
 from support import deviceless
 
@@ -187,7 +188,7 @@ def test_doubles_keep_their_precision():
 
 
 def test_reverse_mode_builds_no_tangent_kernel(monkeypatch):
-    monkeypatch.setattr("jaxcuda_ext._plan.tangent_plan", None)
+    monkeypatch.setattr(launches, "tangent_plan", None)
     assert_close(jax.jit(both(jax.vmap(mix)))(ROWS, ROWS), both(jax.vmap(mix_in_jax))(ROWS, ROWS))
 
 

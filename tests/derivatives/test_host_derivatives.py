@@ -37,8 +37,8 @@ __global__ void narrow(const float* x, __nv_bfloat16* out) { out[threadIdx.x] = 
 __global__ void widen(const __nv_bfloat16* x, const int* flag, const float* w, float* out) {
   out[threadIdx.x] = *flag == -1 ? float(x[threadIdx.x]) * w[threadIdx.x] : 0;
 }
-__global__ void flip_bits(const float* x, int* out) {
-  out[threadIdx.x] = __float_as_int(x[threadIdx.x]) ^ 5;
+__global__ void scramble(const float* x, int* out) {
+  out[threadIdx.x] = __float_as_int(x[threadIdx.x]) * 3 / 4;
 }
 __global__ void power(const int* n, const float* x, float* out) {
   float p = 1;
@@ -105,7 +105,7 @@ void operations(torch::Tensor x, torch::Tensor w, torch::Tensor out) {
 
 void scrambled(const float* x, const float* w, float* out) {
   int* work = allocate<int>(4);
-  flip_bits<<<1, 4>>>(x, work);
+  scramble<<<1, 4>>>(x, work);
   multiply<<<1, 4>>>((float*)work, w, out);
 }
 void shifted(const float* x, const float* w, float* out) {

@@ -7,11 +7,10 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 
-from jaxcuda_ext import _plan
 from jaxcuda_ext._jax.derivatives.terms import Term, mask_of, real_form
 from jaxcuda_ext._jax.fills import filled
 from jaxcuda_ext._jax.primitive import launch_p
-from jaxcuda_ext._plan import LaunchPlan
+from jaxcuda_ext._plan import Derived, LaunchPlan, adjoint_plan, tangent_plan
 
 # Arrays by their positions among a plan's operands or results. Those that are missing are zero.
 _Sparse = Mapping[int, jax.Array]
@@ -47,11 +46,11 @@ def evaluate(*arrays: jax.Array, plan: LaunchPlan, term: Term) -> list[jax.Array
     return results
 
 
-def adjoint_of(plan: LaunchPlan, term: Term) -> "_plan.Derived":
+def adjoint_of(plan: LaunchPlan, term: Term) -> Derived:
     """For a term that wants a gradient."""
     (seeded,) = (factor.positions for factor in term.given if factor.is_cotangent)
     varied = mask_of(term.wanted.positions, len(plan.operands))
-    return _plan.adjoint_plan(plan, varied, mask_of(seeded, len(plan.results)))
+    return adjoint_plan(plan, varied, mask_of(seeded, len(plan.results)))
 
 
 def _along(
@@ -67,12 +66,12 @@ def _along(
     if not all(directions):
         return {}
     first, *others = directions
-    tangent = _plan.tangent_plan(plan, mask_of(first, len(operands)))
+    tangent = tangent_plan(plan, mask_of(first, len(operands)))
     return _through(tangent, operands, first, others, poison)[0]
 
 
 def _through(
-    derived: "_plan.Derived",
+    derived: Derived,
     operands: Sequence[jax.Array],
     seeds: _Sparse,
     directions: Sequence[_Sparse],

@@ -15,7 +15,6 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxcuda_ext import _plan
 from jaxcuda_ext._jax import sharding
 from jaxcuda_ext._jax.batched import batch_sizes, whole_types
 from jaxcuda_ext._jax.derivatives.launches import adjoint_of, evaluate
@@ -27,7 +26,7 @@ from jaxcuda_ext._jax.primitive import (
     refuse_transpose,
     under_checked,
 )
-from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped
+from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped, varied_results
 
 derivative_p = Primitive("cuda_kernel_derivative")
 derivative_p.multiple_results = True
@@ -66,7 +65,7 @@ def _varied(plan: LaunchPlan, direction: Factor) -> Factor:
     results = plan.results
     if not (direction.positions and any(each.is_returned for each in results)):
         return Factor(is_cotangent=True, positions=())
-    varied = _plan.varied_results(plan, mask_of(direction.positions, len(plan.operands)))
+    varied = varied_results(plan, mask_of(direction.positions, len(plan.operands)))
     kept = (at for at, each in enumerate(results) if each.is_returned and _holds_floats(each))
     return Factor(is_cotangent=True, positions=tuple(at for at in kept if varied[at]))
 
