@@ -13,6 +13,9 @@ from jax.interpreters import ad, batching, mlir
 
 from jaxcuda_ext._errors import SignatureError
 
+# JAX replaces a custom_jvp by its body when it splits a program, as it may a loop's.
+RULE_LOST = "JAX has dropped its rule, which can happen in a higher derivative of a loop"
+
 _no_derivative_p = Primitive("no_derivative")
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxcuda_ext._jax.fills import filled
 from jaxcuda_ext._jax.primitive import bind_launch
-from jaxcuda_ext._jax.replay.barriers import without_derivative
+from jaxcuda_ext._jax.replay.barriers import RULE_LOST, without_derivative
 from jaxcuda_ext._jax.replay.float_formats import is_float, stored_format
 from jaxcuda_ext._jax.replay.launches import PlannedLaunch
 from jaxcuda_ext._jax.replay.spans import Span
@@ -121,10 +121,6 @@ class FloatStorage(Storage):
 
         moved.defjvp(lambda primals, tangents: (moved(*primals), move(*tangents)))
         return moved(*arrays)
-
-
-# JAX replaces a custom_jvp by its body when it splits a program, as it may a loop's.
-RULE_LOST = "JAX has dropped its rule, which can happen in a higher derivative of a loop"
 
 
 def _parts(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -5,14 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
 
 from jaxcuda_ext._errors import LaunchError, SignatureError
 from jaxcuda_ext._host import Recording
 from jaxcuda_ext._jax import sharding
 from jaxcuda_ext._jax.call import as_result, dispatcher
-from jaxcuda_ext._jax.replay.barriers import without_derivative
-from jaxcuda_ext._jax.replay.float_storage import RULE_LOST, FloatStorage
+from jaxcuda_ext._jax.replay.differentiating import differentiable
+from jaxcuda_ext._jax.replay.float_storage import FloatStorage
 from jaxcuda_ext._jax.replay.forms import held_memories, require_x64
 from jaxcuda_ext._jax.replay.schedule import Schedule
 from jaxcuda_ext._jax.replay.storage import Storage
@@ -60,21 +59,17 @@ def make_replay(
     returns_floats = any(jnp.issubdtype(dtype, jnp.inexact) for dtype in dtypes)
     actions, zeroed = schedule.actions, schedule.launches[: schedule.before_computing]
 
-    def replay_in(storage: Storage, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    def do_steps(storage: Storage, arrays: Sequence[jax.Array]) -> None:
         for index, array in zip(given, arrays, strict=True):
             storage[index] = array
         for action in actions:
             action(storage)
+
+    def results_in(storage: Storage) -> list[jax.Array]:
         return [*map(storage.read, tensors), *(storage.as_given(*each) for each in outputs.items())]
 
-    def on_bytes(*arrays: jax.Array) -> list[jax.Array]:
-        if not returns_floats:
-            return replay_in(Storage(held), jax.lax.stop_gradient(arrays))
-        results = replay_in(Storage(held), [without_derivative(x, name, RULE_LOST) for x in arrays])
-        return [without_derivative(result, name, RULE_LOST) for result in results]
-
-    def on_floats(*arrays: jax.Array) -> list[jax.Array]:
-        return replay_in(FloatStorage(held, name, zeroed), arrays)
+    storages = (lambda: Storage(held)), (lambda: FloatStorage(held, name, zeroed))
+    on_whole = differentiable(name, do_steps, results_in, *storages, returns_floats=returns_floats)
 
     def run(arrays: Sequence[jax.Array]) -> tuple[list[jax.Array], dict[int, jax.Array]]:
         types = {index: each.like for index, each in enumerate(memories) if each.like is not None}
@@ -83,7 +78,7 @@ def make_replay(
             types[index] = jax.typeof(array)
             strong = jax.lax.convert_element_type(array, memory.dtype)
             whole.append(sharding.gathered(strong, f"Function {name}", memory.label))
-        results = (_differentiated_as(on_floats, on_bytes) if returns_floats else on_bytes)(*whole)
+        results = on_whole(*whole)
         varying = sharding.varying_types(types.values())
         own = [sharding.varying_like(result, varying) for result in results[: len(tensors)]]
         return own, {
@@ -101,22 +96,6 @@ def make_replay(
         return as_result((*_with_arrays(own_results, values), *values))
 
     return replay
-
-
-def _differentiated_as(model: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    """`function`, for which `model` stands in only where some argument has a tangent."""
-
-    def rule(primals: Sequence[jax.Array], tangents: Sequence[Any]) -> Any:
-        active = {at: each for at, each in enumerate(tangents) if type(each) is not SymbolicZero}
-
-        def of_active(values: dict[int, jax.Array]) -> Any:
-            return model(*(values.get(at, each) for at, each in enumerate(primals)))
-
-        return jax.jvp(of_active, [{at: primals[at] for at in active}], [active])
-
-    wrapped = jax.custom_jvp(function)
-    wrapped.defjvp(rule, symbolic_zeros=True)
-    return wrapped
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:
