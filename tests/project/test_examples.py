@@ -17,6 +17,7 @@ import jaxcuda_ext as jx
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
 
 import data_parallel
+import fit_pendulums
 import histogram
 import linear_recurrence
 import rms_norm
@@ -52,6 +53,7 @@ def result_and_gradients(function, cotangent, *args):
         "cub_pipeline",
         "data_parallel",
         "feed_training",
+        "fit_pendulums",
         "histogram",
         "linear_recurrence",
         "rms_norm",
@@ -77,6 +79,12 @@ def test_the_recurrence_and_its_gradients_match_a_scan(shape):
 
     args = uniform(shape, shape, shape)
     assert_close(result_and_gradients(recurrence, *args), result_and_gradients(scan, *args))
+
+
+def test_the_pendulums_and_their_gradients_match_a_scan():
+    args = uniform((fit_pendulums.TIME_STEPS, 5), (), (), (5,))
+    expected = result_and_gradients(fit_pendulums.reference, *args)
+    assert_close(result_and_gradients(fit_pendulums.swing, *args), expected, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(0,), (), (3,), (7, 11), (2048,), (4099,)])
