@@ -99,7 +99,9 @@ CASES = {
     "tgamma": _unary("tgamma", special.gamma, NOT_ZERO),
     "j0": _unary("j0", special.j0),
     "j1": _unary("j1", special.j1),
-    "jn": MathsCase("F(jn)(3, x) + F(jn)(0, y)", lambda x, y, *_: special.jv(3, x) + special.j0(y)),
+    "jn": MathsCase(
+        "F(jn)(3, x) + F(jn)(0, y)", lambda x, y, *_: special.jv(3, x) + special.j0(y), NOT_ZERO
+    ),
     "y0": _unary("y0", special.y0, POSITIVE),
     "y1": _unary("y1", special.y1, POSITIVE),
     "yn": MathsCase(
