@@ -11,7 +11,7 @@ _PLUS_CONSTANT = 0x23  # DW_OP_plus_uconst
 
 
 @dataclass(eq=False)
-class Node:
+class DebugEntry:
     """A type, member, function, parameter or variable. None stands for not stated."""
 
     tag: str  # without DW_TAG_
@@ -21,16 +21,16 @@ class Node:
     offset: int | None = None  # a member's, unless it is a bit-field
     count: int | None = None  # an array dimension's
     value: int | None = None  # an enumerator's
-    type: "Node | None" = field(default=None, repr=False)
-    children: "list[Node]" = field(default_factory=list, repr=False)
+    type: "DebugEntry | None" = field(default=None, repr=False)
+    children: "list[DebugEntry]" = field(default_factory=list, repr=False)
 
-    def each(self, tag: str) -> "list[Node]":
+    def each(self, tag: str) -> "list[DebugEntry]":
         return [child for child in self.children if child.tag == tag]
 
 
 # Each kernel and variable of a module asks for the same cubin, one after another.
 @functools.lru_cache(maxsize=2)
-def read_debug_info(cubin: bytes) -> Mapping[str, Node]:
+def read_debug_info(cubin: bytes) -> Mapping[str, DebugEntry]:
     """The functions and variables by symbol, or none if the cubin was not compiled with -G."""
     elf = Elf(cubin)
     if ".debug_info" not in elf.sections:
@@ -44,10 +44,10 @@ def read_debug_info(cubin: bytes) -> Mapping[str, Node]:
     return {node.symbol: node for node in nodes if node.symbol}
 
 
-def _read_unit(unit: Any) -> Iterator[Node]:
-    nodes: dict[int, Node] = {}
-    types: dict[Node, int] = {}
-    parents: list[Node] = []
+def _read_unit(unit: Any) -> Iterator[DebugEntry]:
+    nodes: dict[int, DebugEntry] = {}
+    types: dict[DebugEntry, int] = {}
+    parents: list[DebugEntry] = []
     for die in unit.iter_DIEs():
         if die.is_null():
             del parents[-1:]
@@ -65,7 +65,7 @@ def _read_unit(unit: Any) -> Iterator[Node]:
     return (node for node in nodes.values() if node.tag in ("subprogram", "variable"))
 
 
-def _read_node(die: Any) -> Node:
+def _read_node(die: Any) -> DebugEntry:
     values = {str(name).removeprefix("DW_AT_"): a.value for name, a in die.attributes.items()}
 
     def text(name: str) -> str | None:
@@ -75,7 +75,7 @@ def _read_node(die: Any) -> Node:
         return value if isinstance(value := values.get(name), int) else None
 
     last = number("upper_bound")
-    return Node(
+    return DebugEntry(
         tag=die.tag.removeprefix("DW_TAG_"),
         name=text("name"),
         symbol=text("MIPS_linkage_name") or text("linkage_name"),

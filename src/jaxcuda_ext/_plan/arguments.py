@@ -28,7 +28,7 @@ class Scalar(NamedTuple):
     def value(self) -> Any:
         if isinstance(self.payload, int):
             return self.type(self.payload)
-        value = np.frombuffer(self.payload, self.type)[0]
+        value: Any = np.frombuffer(self.payload, self.type)[0]
         return value if issubclass(self.type, np.generic) else value.item()
 
     def __str__(self) -> str:

@@ -155,7 +155,7 @@ def _question(plan: LaunchPlan, varied: tuple[bool, ...]) -> Question:
         use = ArrayUse(
             buffer.label,
             tuple(origin for origin, target in origins.items() if target == index),
-            buffer.variable and buffer.variable.symbol,
+            buffer.variable.symbol if buffer.variable else None,
             None if is_symbolic(buffer.nbytes) else buffer.nbytes,
             float_format,
             index in has_tangent,
@@ -170,7 +170,8 @@ def _question(plan: LaunchPlan, varied: tuple[bool, ...]) -> Question:
         tables=address_tables(plan.buffers, origins),
         numbers=tuple(steering_integers(plan, module)),
     )
-    dynamic = None if is_symbolic(settings.shared_memory) else settings.shared_memory or 0
+    shared = settings.shared_memory or 0
+    dynamic = None if is_symbolic(shared) else shared
     library = functools.partial(maths_function, kernel)
     return Question(
         module, kernel.entry.symbol, launch, dynamic, tuple(arrays), library, plan.is_derived
@@ -268,7 +269,7 @@ def _derived(
             pointers=(Pointer(field),),
         )
         buffers.append(buffer)
-        if extra.array in seeds:
+        if extra.array is not None and is_seeded:
             feeds[buffer] = Feed("seed", seeds[extra.array])
         if is_output:
             found[-1 if extra.array is None else outputs[extra.array]] = buffer
@@ -286,7 +287,7 @@ def _derived(
         settings=settings,
         params=bytes(params),
         buffers=tuple(buffers),
-        specialize=False,
+        specialize=plan.specialize is not False,
         has_effect=False,
         is_derived=True,
     )
@@ -300,7 +301,7 @@ def _derived(
 def _as_primal(buffer: Buffer, index: int, derivative: Derivative) -> Buffer:
     """One of the kernel's own arrays. What the derivative leaves in it is dropped."""
     # Two inputs may be one array with different tangents, and a copy tells them apart.
-    is_private = index in derivative.written | derivative.compared or buffer.table
+    is_private = index in derivative.written | derivative.compared or bool(buffer.table)
     is_private = is_private and not (buffer.variable and not buffer.is_result)
     role = "Scratch" if is_private or not buffer.is_operand else "input"
     role = buffer.role if buffer.role in ("scalar", "constant") and not is_private else role

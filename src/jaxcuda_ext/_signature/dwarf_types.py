@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcuda_ext._binary import Node, read_debug_info
+from jaxcuda_ext._binary import DebugEntry, read_debug_info
 from jaxcuda_ext._signature import names
 from jaxcuda_ext._signature.c_types import CType, parse_type
 from jaxcuda_ext._signature.records import Kind, ParamSpec
@@ -34,7 +34,7 @@ class _UnknownError(Exception):
     """Not even the size of a type is certain."""
 
 
-def find_debug_node(cubin: bytes, symbol: str) -> Node | None:
+def find_debug_node(cubin: bytes, symbol: str) -> DebugEntry | None:
     """A function or variable in a cubin's debug information."""
     nodes = read_debug_info(cubin)
     if symbol in nodes:
@@ -45,7 +45,7 @@ def find_debug_node(cubin: bytes, symbol: str) -> Node | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def describe_type(node: Node | None) -> ParamSpec | None:
+def describe_type(node: DebugEntry | None) -> ParamSpec | None:
     """A value of the type `node`, or None if it cannot be described."""
     try:
         return _TypeReader().describe(node, 0)
@@ -53,7 +53,7 @@ def describe_type(node: Node | None) -> ParamSpec | None:
         return None
 
 
-def element_dtype(node: Node | None) -> np.dtype[Any] | None:
+def element_dtype(node: DebugEntry | None) -> np.dtype[Any] | None:
     """The dtype of arrays that hold values of the type `node`, or None if any may."""
     try:
         return _pointer_to(node).dtype
@@ -61,7 +61,7 @@ def element_dtype(node: Node | None) -> np.dtype[Any] | None:
         return None
 
 
-def is_const_type(node: Node | None) -> bool:
+def is_const_type(node: DebugEntry | None) -> bool:
     """Whether a variable of that type, or each element of it, is const."""
     try:
         return _strip(node, (*_ALIASES, "array_type"))[1]
@@ -84,9 +84,9 @@ def vector_layout(ctype: CType) -> tuple[tuple[int, ParamSpec], ...] | None:
 
 class _TypeReader:
     def __init__(self) -> None:
-        self._known: dict[Node, ParamSpec] = {}
+        self._known: dict[DebugEntry, ParamSpec] = {}
 
-    def describe(self, node: Node | None, depth: int) -> ParamSpec:
+    def describe(self, node: DebugEntry | None, depth: int) -> ParamSpec:
         node, _ = _strip(node, _ALIASES)
         if node is None or depth > _MAX_DEPTH:
             raise _UnknownError
@@ -94,7 +94,7 @@ class _TypeReader:
             self._known[node] = self._describe(node, depth + 1)
         return self._known[node]
 
-    def _describe(self, node: Node, depth: int) -> ParamSpec:
+    def _describe(self, node: DebugEntry, depth: int) -> ParamSpec:
         if node.tag in _POINTERS:
             return _pointer_to(node.type)
         if node.tag == "array_type":
@@ -116,7 +116,7 @@ class _TypeReader:
         return ParamSpec(Kind.AGGREGATE, node.size, name, fields=fields)
 
     def _fields(
-        self, node: Node, size: int, depth: int
+        self, node: DebugEntry, size: int, depth: int
     ) -> tuple[tuple[int, ParamSpec], ...] | None:
         fields, end = [], 0
         for member in node.children:
@@ -144,7 +144,7 @@ class _TypeReader:
         return tuple(fields)
 
 
-def _strip(node: Node | None, tags: tuple[str, ...]) -> tuple[Node | None, bool]:
+def _strip(node: DebugEntry | None, tags: tuple[str, ...]) -> tuple[DebugEntry | None, bool]:
     """The type under any `tags`, and whether one of them was const."""
     is_const = False
     for _ in range(_MAX_DEPTH):
@@ -155,13 +155,13 @@ def _strip(node: Node | None, tags: tuple[str, ...]) -> tuple[Node | None, bool]
     raise _UnknownError
 
 
-def _name(node: Node) -> str:
+def _name(node: DebugEntry) -> str:
     name = node.name or "struct"
     symbol = name.replace("__SO__", "_Z", 1)  # marks a base class without its padding
     return names.demangle(symbol) or name
 
 
-def _library_name(node: Node) -> str | None:
+def _library_name(node: DebugEntry) -> str | None:
     """The full name of a type that is certainly not a user's."""
     name = _name(node)
     if node.tag == "base_type" or name.startswith("__"):
@@ -172,13 +172,13 @@ def _library_name(node: Node) -> str | None:
     return None
 
 
-def _enum(node: Node, size: int, name: str) -> ParamSpec:
+def _enum(node: DebugEntry, size: int, name: str) -> ParamSpec:
     if any((enumerator.value or 0) < 0 for enumerator in node.children) and size < 8:
         return ParamSpec(Kind.SCALAR, size, name, dtype=np.dtype(f"i{size}"))
     return ParamSpec(Kind.INTEGER, size, name)
 
 
-def _array(node: Node, element: ParamSpec) -> ParamSpec:
+def _array(node: DebugEntry, element: ParamSpec) -> ParamSpec:
     spec, extents = element, ""
     for dimension in reversed(node.each("subrange_type")):
         count = dimension.count
@@ -192,7 +192,7 @@ def _array(node: Node, element: ParamSpec) -> ParamSpec:
     return spec
 
 
-def _pointer_to(target: Node | None) -> ParamSpec:
+def _pointer_to(target: DebugEntry | None) -> ParamSpec:
     node, is_const = _strip(target, (*_ALIASES, "array_type"))
     dtype: np.dtype[Any] | None = None
     if node is None or node.tag == "subroutine_type":
@@ -210,7 +210,7 @@ def _pointer_to(target: Node | None) -> ParamSpec:
     return ParamSpec(Kind.POINTER, 8, f"{'const ' * is_const}{name}*", None, dtype, is_const)
 
 
-def _vector_name(node: Node) -> str | None:
+def _vector_name(node: DebugEntry) -> str | None:
     """The name of a struct that has both the name and the members of one of CUDA's vectors."""
     ctype = parse_type(_name(node))
     expected = vector_layout(ctype) if ctype else None

@@ -6,7 +6,7 @@ C++ cannot list a struct's members, so they are read from the compiler's debug i
 from collections.abc import Callable
 from dataclasses import replace
 
-from jaxcuda_ext._binary import Node
+from jaxcuda_ext._binary import DebugEntry
 from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._signature.c_types import parse_type
 from jaxcuda_ext._signature.dwarf_types import (
@@ -55,7 +55,7 @@ def _is_open(param: ParamSpec) -> bool:
     return may_be_struct and param.fields is None and not is_tensor_map(param)
 
 
-def _declared_params(symbol: str, debug_cubin: Callable[[], bytes]) -> list[Node]:
+def _declared_params(symbol: str, debug_cubin: Callable[[], bytes]) -> list[DebugEntry]:
     try:
         function = find_debug_node(debug_cubin(), symbol)
     except CompileError:
@@ -63,7 +63,7 @@ def _declared_params(symbol: str, debug_cubin: Callable[[], bytes]) -> list[Node
     return function.each("formal_parameter") if function else []
 
 
-def _with_debug_layout(param: ParamSpec, declared: Node) -> ParamSpec:
+def _with_debug_layout(param: ParamSpec, declared: DebugEntry) -> ParamSpec:
     found = describe_type(declared.type) if _is_open(param) else None
     if found is None or found.kind is not Kind.AGGREGATE or found.size != param.size:
         return param

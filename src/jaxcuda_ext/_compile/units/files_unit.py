@@ -29,7 +29,7 @@ def files_mentioning(name: str, files: Sequence[SourceUnit]) -> list[SourceUnit]
     return [f for f in files if any(bare in text for text in f.source.texts)] or list(files)
 
 
-class _Link(NamedTuple):
+class _LinkResult(NamedTuple):
     program: LinkedProgram
     files: list[SourceUnit]  # in the program's order, which starts with a kernel's own
     arch: str
@@ -51,8 +51,8 @@ class FilesUnit:
             for file in files
         }
         self._kernels: Memo[CompiledKernel] = Memo()
-        self._links: Memo[_Link] = Memo()
-        self._homes: dict[tuple[str, str], SourceUnit | _Link] = {}  # by target and symbol
+        self._links: Memo[_LinkResult] = Memo()
+        self._homes: dict[tuple[str, str], SourceUnit | _LinkResult] = {}  # by target and symbol
 
     def kernel(self, name: str, arch: str, signature: str | None = None) -> CompiledKernel:
         return self._kernels.get((name, arch, signature), lambda: self._find(name, arch, signature))
@@ -133,7 +133,7 @@ class FilesUnit:
             linked, name=kernel.name, entry=entry, log=kernel.log, maths_flags=kernel.maths_flags
         )
 
-    def _link(self, home: SourceUnit, kernel: CompiledKernel, arch: str) -> _Link:
+    def _link(self, home: SourceUnit, kernel: CompiledKernel, arch: str) -> _LinkResult:
         assert kernel.ir is not None
         assert kernel.with_maths_calls is not None
         others = [file for file in self._files if file is not home]
@@ -144,4 +144,4 @@ class FilesUnit:
             modules.append((file.source.filename, build.ir))
             with_calls.append(build.with_maths_calls)
         program = LinkedProgram(modules, with_calls)
-        return _Link(program, [self._relocatable[f] for f in (home, *others)], arch)
+        return _LinkResult(program, [self._relocatable[f] for f in (home, *others)], arch)

@@ -158,7 +158,7 @@ def _find_top_bit(type_: str, as_shift: bool, a: Array) -> Array:
 
 
 def _find_nth_set(mask: Array, base: Array, offset: Array) -> Array:
-    steps = offset.view(np.int32).astype(np.int64)
+    steps: Array = offset.view(np.int32).astype(np.int64)
     direction, wanted = np.sign(steps), np.maximum(np.abs(steps), 1)
     found = np.full(mask.shape, _NOT_FOUND)
     for distance in range(32):

@@ -112,7 +112,8 @@ def clamped(format_: Format, flags: Collection[str], function: Function) -> Func
 
     def saturate(*arrays: Array) -> Array:
         result = function(*arrays)
-        return np.where(format_.values(result) > 0, np.minimum(result, one), 0)
+        at_most_one: Array = np.minimum(result, one)
+        return np.where(format_.values(result) > 0, at_most_one, 0)
 
     def rectify(*arrays: Array) -> Array:
         result = function(*arrays)

@@ -30,7 +30,9 @@ def unpack(words: Array, type_: str) -> Array:
     """The elements that are packed along the last axis, the lowest bits first."""
     bits = ELEMENT_BITS[type_]
     if bits <= 16:
-        values = _values(type_).take(words.view(np.uint16 if bits == 16 else np.uint8), axis=0)
+        values: Array = _values(type_).take(
+            words.view(np.uint16 if bits == 16 else np.uint8), axis=0
+        )
         return values.reshape(*words.shape[:-1], -1)
     if type_ == "s32":
         return words.view(np.int32).astype(np.float64)

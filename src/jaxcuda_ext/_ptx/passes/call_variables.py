@@ -32,7 +32,7 @@ from jaxcuda_ext._ptx.passes.editing import Editor, op
 _PLAIN_TYPE = re.compile(r"[bsuf](8|16|32|64)")
 
 
-class _Lane(NamedTuple):
+class _Piece(NamedTuple):
     """One scalar that an instruction loads or stores."""
 
     offset: int
@@ -100,10 +100,10 @@ def _with_registers(operand: Operand, registers: Mapping[str, Mapping[int, Regis
 
 def _fields(variable: Variable, uses: list[Instruction]) -> dict[int, int] | None:
     """The size of the field at each offset, if registers can hold the variable."""
-    lanes: list[_Lane] = []
+    lanes: list[_Piece] = []
     for use in uses:
         if use.opcode == "call":
-            lanes.append(_Lane(0, variable.size or 0, Sink(), is_store=False))
+            lanes.append(_Piece(0, variable.size or 0, Sink(), is_store=False))
         elif (found := _lanes(use, variable.name)) is not None:
             lanes += found
         else:
@@ -116,7 +116,7 @@ def _fields(variable: Variable, uses: list[Instruction]) -> dict[int, int] | Non
     return None if any(a + fields[a] > b for a, b in itertools.pairwise(fields)) else fields
 
 
-def _lanes(access: Instruction, variable: str) -> list[_Lane] | None:
+def _lanes(access: Instruction, variable: str) -> list[_Piece] | None:
     """None unless it is a plain load or store, at a constant offset in the variable."""
     if access.opcode not in ("ld", "st") or len(access.operands) != 2:
         return None
@@ -131,7 +131,9 @@ def _lanes(access: Instruction, variable: str) -> list[_Lane] | None:
     size = type_bytes(f".{scalar}")
     if not all(_can_move(item, scalar) for item in items):
         return None
-    lanes = (_Lane(address.offset + i * size, size, item, is_store) for i, item in enumerate(items))
+    lanes = (
+        _Piece(address.offset + i * size, size, item, is_store) for i, item in enumerate(items)
+    )
     return [lane for lane in lanes if not isinstance(lane.operand, Sink)]
 
 

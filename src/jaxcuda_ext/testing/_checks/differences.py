@@ -32,7 +32,7 @@ _STEEPEST = 3.0  # how many times the measured slope a claim may be, if small st
 
 
 @dataclass(frozen=True)
-class Slope:
+class SampledSlope:
     """Of each element of one output."""
 
     value: Values
@@ -108,7 +108,7 @@ class Differences:
                 scores[step] = np.log(np.fmin(errors, 1) + 1e-30).mean()
         return min(scores, key=scores.__getitem__, default=None)
 
-    def _slopes(self, direction: Values, step: float) -> list[Slope]:
+    def _slopes(self, direction: Values, step: float) -> list[SampledSlope]:
         points = [self._at(direction * step * share) for share in (-1, -0.5, 0.5, 1)]
         slopes = []
         for y, far_left, left, right, far_right in zip(self._outputs, *points, strict=True):
@@ -120,7 +120,7 @@ class Differences:
             rounding = _epsilon(y) * (np.maximum(abs(left), abs(right)) + _typical(middle)) / step
             # Across a jump, or a turn much shorter than the step, the true slope may be anything.
             is_usable = np.isfinite(bend) & (bend <= _ROUGHEST * abs(near) + 4 * rounding)
-            slopes.append(Slope(near, bend + rounding, is_usable))
+            slopes.append(SampledSlope(near, bend + rounding, is_usable))
         return slopes
 
     def _at(self, offset: Values) -> list[Values]:
@@ -149,7 +149,7 @@ class Differences:
         claim: Claim,
         direction: Values,
         step: float,
-        slopes: list[Slope],
+        slopes: list[SampledSlope],
         weights: list[Values],
         order: int,  # of the norm by which errors add up
     ) -> Trial:
@@ -173,7 +173,7 @@ class Differences:
         is_telling = measured.size > 0 and (allowed <= _ROUGHEST * size or not size)
         return Trial(claimed.sum().real, measured.sum().real, allowed, is_telling)
 
-    def _weights(self, slopes: list[Slope], signs: list[Values]) -> list[Values]:
+    def _weights(self, slopes: list[SampledSlope], signs: list[Values]) -> list[Values]:
         trust = [np.where(s.is_usable, 1 / (s.error + (_typical(s.error) or 1)), 0) for s in slopes]
         most = max(each.max(initial=0) for each in trust) or 1
         return [

@@ -12,19 +12,19 @@ from typing import NamedTuple, TypeAlias
 from jaxcuda_ext._ptx import isa
 from jaxcuda_ext._ptx.dataflow import bits_of
 from jaxcuda_ext._ptx.ir import Instruction, Register, named_in
-from jaxcuda_ext._ptx.passes.derivatives.arenas import Arena, MemoryUse, MemoryUses
+from jaxcuda_ext._ptx.passes.derivatives.arenas import Arena, MemoryStep, MemorySteps
 from jaxcuda_ext._ptx.passes.derivatives.arithmetic import (
     TO_INTEGER,
     MathsLibrary,
-    float_terms,
-    maths_terms,
+    float_links,
+    maths_links,
 )
 from jaxcuda_ext._ptx.passes.derivatives.code import refusal
 from jaxcuda_ext._ptx.passes.derivatives.lanes import (
     FORMAT_BYTES,
     LANE_BYTES,
     Lane,
-    Term,
+    Link,
     lanes_of,
     sign_lane,
 )
@@ -45,7 +45,7 @@ class FloatInIntegersError(NotRewritableError):
     """The kernel returns a float whole, in an array for which JAX keeps no tangent."""
 
 
-class Layout(NamedTuple):
+class ShadowLayout(NamedTuple):
     """How an arena's derivatives are held: one for every `stride` bytes."""
 
     stride: int
@@ -68,12 +68,12 @@ class Tangents:
     """Making one runs the analysis, and refuses what would lose a tangent."""
 
     def __init__(
-        self, program: Program, arenas: list[Arena], uses: MemoryUses, library: MathsLibrary
+        self, program: Program, arenas: list[Arena], uses: MemorySteps, library: MathsLibrary
     ) -> None:
         self._program, self._uses, self._library = program, uses, library
         self._moves = Moves(program)
         self.marks: dict[Lane | Arena, Marks] = defaultdict(frozenset)
-        self.terms: dict[Instruction, list[Term]] = {}  # for the steps that read a mark
+        self.links: dict[Instruction, list[Link]] = {}  # for the steps that read a mark
         self._mangled: dict[Instruction, dict[Lane, Iterable[Lane]]] = {}
         for arena in arenas:
             if arena.use and arena.use.is_varied and arena.format:
@@ -92,11 +92,13 @@ class Tangents:
     def type_of(self, lane: Lane) -> str:
         return "f64" if "f64" in self.marks[lane] else "f32"
 
-    def layout(self, arena: Arena) -> Layout:
+    def layout(self, arena: Arena) -> ShadowLayout:
         formats = [arena.format] if arena.format else _formats(self.marks[arena])
-        return Layout(min(FORMAT_BYTES[f] for f in formats), "f64" if "f64" in formats else "f32")
+        return ShadowLayout(
+            min(FORMAT_BYTES[f] for f in formats), "f64" if "f64" in formats else "f32"
+        )
 
-    def slots(self, use: MemoryUse, arena: Arena) -> list[Lane | None]:
+    def slots(self, use: MemoryStep, arena: Arena) -> list[Lane | None]:
         """The lane that goes with each of the derivatives that an access covers, in order."""
         stride = self.layout(arena).stride
         return [
@@ -108,8 +110,8 @@ class Tangents:
     def needed_for(self, results: Collection[Arena]) -> set[Lane | Arena]:
         """Those that have a tangent, and on which one of the results depends."""
         sources: dict[Lane | Arena, list[Lane | Arena]] = defaultdict(list)
-        for term in (term for terms in self.terms.values() for term in terms):
-            sources[term.target].append(term.source)
+        for link in (link for links in self.links.values() for link in links):
+            sources[link.target].append(link.source)
         for use in self._uses.values():
             for arena in filter(self.has, use.arenas):
                 for lane in filter(None, self.slots(use, arena)):
@@ -146,11 +148,11 @@ class Tangents:
                 elif self.marks.get(arena):
                     self._load(step, use, arena)
             return
-        if step not in self.terms:
+        if step not in self.links:
             if not self._all(lane for each in read_by(step) for lane in lanes_of(each)):
                 return
-            self.terms[step], self._mangled[step] = self._dependence(step)
-        for target, source, _, formats in self.terms[step]:
+            self.links[step], self._mangled[step] = self._dependence(step)
+        for target, source, _, formats in self.links[step]:
             if not formats:
                 self._add(target, self.marks[source])
             elif found := self._read_as(step, source, formats[1]):
@@ -160,19 +162,20 @@ class Tangents:
         for target, sources in self._mangled[step].items():
             self._add(target, self._mangle(step, self._all(sources)))
 
-    def _dependence(self, step: Instruction) -> tuple[list[Term], dict[Lane, Iterable[Lane]]]:
-        """The terms of a step, and the lanes that it makes from others in any other way."""
+    def _dependence(self, step: Instruction) -> tuple[list[Link], dict[Lane, Iterable[Lane]]]:
+        """The links of a step, and the lanes that it makes from others in any other way."""
         targets = [lane for each in written_by(step) for lane in lanes_of(each)]
         if step.opcode in _TESTS or not targets or _rounds_to_float(step):
             return [], {}
         if step.opcode == "shfl":
-            return [*map(Term, targets, lanes_of(step.operands[1]))], {}
-        terms = maths_terms(step, self._library) if step.opcode == "call" else float_terms(step)
-        if terms is not None:
-            return terms, {}
+            return [*map(Link, targets, lanes_of(step.operands[1]))], {}
+        links = maths_links(step, self._library) if step.opcode == "call" else float_links(step)
+        if links is not None:
+            return links, {}
         if moved := self._moves.of(step):
             return moved[0], {target: each.lanes for target, each in moved[1].items()}
-        return [], dict.fromkeys(targets, [x for each in read_by(step) for x in lanes_of(each)])
+        sources = tuple(lane for each in read_by(step) for lane in lanes_of(each))
+        return [], dict.fromkeys(targets, sources)
 
     def _mangle(self, step: Instruction, marks: Marks) -> Marks:
         if marks and step.opcode == "cvt" and isa.is_float(step):
@@ -193,7 +196,7 @@ class Tangents:
         is_right = (float_format in top or is_alike) and _ROUNDED not in top
         return frozenset({float_format if is_right else step})
 
-    def _load(self, load: Instruction, use: MemoryUse, arena: Arena) -> None:
+    def _load(self, load: Instruction, use: MemoryStep, arena: Arena) -> None:
         marks = self.marks[arena]
         formats = _formats(marks)
         is_partial = formats and use.width < self.layout(arena).stride
@@ -206,7 +209,7 @@ class Tangents:
                     kept = [f if end % FORMAT_BYTES[f] == 0 else _TAIL for f in formats]
                     self._add(lane, [*marks.difference(formats), *kept])
 
-    def _store(self, store: Instruction, use: MemoryUse, arena: Arena) -> None:
+    def _store(self, store: Instruction, use: MemoryStep, arena: Arena) -> None:
         registers = [each for each in use.items if isinstance(each, Register)]
         added = added_format(store) if use.is_atomic else None
         if use.is_atomic:
@@ -236,7 +239,9 @@ class Tangents:
             whole = [each for each in formats if end % FORMAT_BYTES[each] == 0]
             if "bf16" in whole and lane.position % 2 and not self.has(lanes[lane.position - 1]):
                 whole.append("f32")
-            yield from whole or [store] * bool(formats)
+            yield from whole
+            if formats and not whole:
+                yield store
             yield from marks.difference(formats, [_TAIL])
 
     def _check_result(self, arena: Arena) -> None:
@@ -289,7 +294,7 @@ def _is_special(step: Instruction) -> bool:
     )
 
 
-def _data(use: MemoryUse) -> list[Lane]:
+def _data(use: MemoryStep) -> list[Lane]:
     return [lane for item in use.items for lane in lanes_of(item)]
 
 
@@ -308,7 +313,7 @@ def _rounds_to_float(step: Instruction) -> bool:
 def _loses_tangent(step: Instruction, is_access: bool, label: str) -> NotRewritableError:
     if step.opcode in ("atom", "red"):
         how = "an atomic other than an atomicAdd of its type"
-    elif is_access or (isa.is_float(step) and step.opcode != "call" and float_terms(step)):
+    elif is_access or (isa.is_float(step) and step.opcode != "call" and float_links(step)):
         how = "an instruction that takes its bits as another type"
     elif isa.is_float(step) or step.opcode == "call":
         how = "an instruction whose derivative is not known"

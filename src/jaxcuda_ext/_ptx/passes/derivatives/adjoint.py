@@ -14,7 +14,7 @@ from jaxcuda_ext._ptx.passes.derivatives.adjoint_steps import NodeReverser
 from jaxcuda_ext._ptx.passes.derivatives.arenas import Arena
 from jaxcuda_ext._ptx.passes.derivatives.code import Code, bit_type, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control
-from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Region
+from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope
 from jaxcuda_ext._ptx.passes.derivatives.lanes import type_of, zero
 from jaxcuda_ext._ptx.passes.derivatives.program import read_by, written_by
 from jaxcuda_ext._ptx.passes.derivatives.shadows import Extra, Shadows
@@ -26,7 +26,7 @@ from jaxcuda_ext._ptx.passes.derivatives.warps import is_barrier
 
 @dataclass
 class _Reversal:
-    """One pass through a region, backwards."""
+    """One pass through a scope, backwards."""
 
     code: Code
     needs: list[Register | Node] = field(default_factory=list)  # from the pass forwards
@@ -47,7 +47,7 @@ class _AdjointWriter:
         self._study, self._program, self._shadows = study, study.program, shadows
         self._max_steps = max_steps
         self._nodes = NodeReverser(study, shadows, results)
-        self._tapes: dict[Region, Tape] = {}
+        self._tapes: dict[Scope, Tape] = {}
         self._replayed: set[Instruction] = set()
 
     def write(self) -> tuple[Code, set[Instruction]]:
@@ -113,8 +113,8 @@ class _AdjointWriter:
     def _forwards(
         self, code: Code, node: Node, kept: Slice, overflow: Register | None, waits_for_all: bool
     ) -> None:
-        tapes = [self._tapes[loop] for loop in node.region.nest if loop in self._tapes]
-        if node is node.region.head and node.region in self._tapes:
+        tapes = [self._tapes[loop] for loop in node.scope.nest if loop in self._tapes]
+        if node is node.scope.head and node.scope in self._tapes:
             tapes[-1].open_frame(code, overflow)
         for step in filter(kept.steps.__contains__, node.steps):
             code.origin = step
@@ -134,12 +134,12 @@ class _AdjointWriter:
             code.emit("red.global.or.b32", Address(flag), 1)
             code.emit("exit")
 
-    def _reverse(self, region: Region, control: Control, went_round: Register | None) -> _Reversal:
+    def _reverse(self, scope: Scope, control: Control, went_round: Register | None) -> _Reversal:
         reversal = _Reversal(Code(self._study.namer))
-        for member in reversed(region.members):
+        for member in reversed(scope.members):
             if isinstance(member, Node) and member.stops:
                 continue
-            if isinstance(member, Region):
+            if isinstance(member, Scope):
                 node, (code, needs) = member.before, self._reverse_loop(member)
             else:
                 node, code = member, self._nodes.reverse(member)
@@ -148,7 +148,7 @@ class _AdjointWriter:
                 continue
             assert node is not None
             reversal.needs += needs
-            flag = went_round if node is region.latch else None
+            flag = went_round if node is scope.latch else None
             if not flag and control.deciders[node]:
                 flag = reversal.flags.setdefault(node, self._study.namer.register(".pred"))
                 reversal.needs.append(node)
@@ -156,7 +156,7 @@ class _AdjointWriter:
                 reversal.code.items += code.items
         return reversal
 
-    def _reverse_loop(self, loop: Region) -> tuple[Code, list[Register]]:
+    def _reverse_loop(self, loop: Scope) -> tuple[Code, list[Register]]:
         """Its code, and the values that this needs as they were when the loop ended."""
         study, program, code = self._study, self._program, Code(self._study.namer, loop.exit_branch)
         control, went_round = Control(loop), study.namer.register(".pred")
@@ -176,7 +176,7 @@ class _AdjointWriter:
         assert loop.count is not None
         kept.add(loop.count, *backwards.needs)
         self._replayed |= kept.steps
-        needs, taped, counters = [], [], {}
+        needs, taped, counters = list[Register](), list[Register](), {}
         for value in kept.given.values():
             is_carried = program.loop_carrying(value) is loop
             if is_carried and (stride := program.stride(value)) is not None:
@@ -210,7 +210,7 @@ class _AdjointWriter:
         code.jump(again, went_round)
         return code, needs
 
-    def _lost_in(self, loop: Region, control: Control) -> set[str]:
+    def _lost_in(self, loop: Scope, control: Control) -> set[str]:
         """The registers that a replay of one iteration cannot compute.
 
         An inner loop is replayed whole, so whatever in it depends on a lost value is lost too.
@@ -220,7 +220,7 @@ class _AdjointWriter:
         lost.update(
             r.name for step, _ in steps if not study.can_repeat(step) for r in written_by(step)
         )
-        for inner in (member for member in loop.members if isinstance(member, Region)):
+        for inner in (member for member in loop.members if isinstance(member, Scope)):
             inside = {r.name for node in inner.nodes for s in node.steps for r in written_by(s)}
             needs = {
                 node: [

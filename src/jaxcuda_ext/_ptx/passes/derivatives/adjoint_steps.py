@@ -9,8 +9,8 @@ from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS, Code,
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node
 from jaxcuda_ext._ptx.passes.derivatives.lanes import (
     ONE,
-    Factor,
     Lane,
+    Slope,
     converted,
     lanes_of,
     plus,
@@ -117,11 +117,11 @@ class NodeReverser:
 
     def _compute(self, code: Code, step: Instruction, node: Node) -> None:
         adjoints = self._take_results(code, step)
-        for term in self._study.terms_of(step):
-            if adjoint := adjoints.get(term.target):
+        for link in self._study.links_of(step):
+            if adjoint := adjoints.get(link.target):
                 if step.opcode == "shfl":
                     adjoint = sent_back(self._study, code, self.as_rerun(step), node, adjoint)
-                self._add(code, term.source, adjoint, term.partial(code))
+                self._add(code, link.source, adjoint, link.partial(code))
 
     def _access(self, code: Code, step: Instruction, node: Node) -> None:
         use, adjoints = self._study.uses[step], self._take_results(code, step)
@@ -211,9 +211,9 @@ class NodeReverser:
                 adjoints[lane] = self._latest.pop(lane)
         return adjoints
 
-    def _add(self, code: Code, lane: Lane, value: Register, factor: Factor = ONE) -> None:
+    def _add(self, code: Code, lane: Lane, value: Register, slope: Slope = ONE) -> None:
         kind, held = self._study.tangents.type_of(lane), self.lasting.get(lane)
-        total = converted(code, plus(code, held or self._latest.get(lane), value, factor), kind)
+        total = converted(code, plus(code, held or self._latest.get(lane), value, slope), kind)
         if held:
             code.emit(f"mov.{kind}", held, total)
         else:

@@ -51,7 +51,7 @@ class Arena:
         return self.use.format if self.use else None
 
 
-class MemoryUse(NamedTuple):
+class MemoryStep(NamedTuple):
     """What one load, store or atomic does."""
 
     address: Address
@@ -104,7 +104,7 @@ class Arenas:
         return tuple(arena for arena in self.all if arena.space in spaces)
 
 
-def memory_use(access: Instruction, arenas: tuple[Arena, ...]) -> MemoryUse:
+def memory_use(access: Instruction, arenas: tuple[Arena, ...]) -> MemoryStep:
     address = isa.memory_operands(access)[0][0]
     width = TYPE_BYTES.get(f".{access.modifiers[-1]}")
     if not isinstance(address, Address) or not width or "async" in access.modifiers:
@@ -112,7 +112,7 @@ def memory_use(access: Instruction, arenas: tuple[Arena, ...]) -> MemoryUse:
     is_load = access.opcode in ("ld", "ldu")
     data = access.operands[0 if is_load else access.operands.index(address) + 1]
     is_ordered = not _ORDERS.isdisjoint(access.modifiers)
-    return MemoryUse(
+    return MemoryStep(
         address,
         arenas,
         items_of(data),
@@ -124,4 +124,4 @@ def memory_use(access: Instruction, arenas: tuple[Arena, ...]) -> MemoryUse:
     )
 
 
-MemoryUses = Mapping[Instruction, MemoryUse]
+MemorySteps = Mapping[Instruction, MemoryStep]

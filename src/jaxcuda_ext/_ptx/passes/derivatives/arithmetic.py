@@ -19,7 +19,7 @@ from jaxcuda_ext._ptx.ir import (
     Vector,
 )
 from jaxcuda_ext._ptx.passes.derivatives.code import Code, hint
-from jaxcuda_ext._ptx.passes.derivatives.lanes import FORMAT_BYTES, Factor, Term, sign_lane
+from jaxcuda_ext._ptx.passes.derivatives.lanes import FORMAT_BYTES, Link, Slope, sign_lane
 
 # Gives the module that defines a function of the maths library, and its partial derivatives.
 MathsLibrary = Callable[[str], PtxModule]
@@ -107,7 +107,7 @@ _PARTIALS: dict[str, tuple[_Partial, ...]] = {
 _OTHER_MEANINGS = frozenset({"xorsign", "abs", "oob", "rs", "2pi"})
 
 
-def float_terms(step: Instruction) -> list[Term] | None:
+def float_links(step: Instruction) -> list[Link] | None:
     """None unless it is an instruction on floats whose derivative is known."""
     partials = _PARTIALS.get(step.opcode)
     types = [each for each in step.modifiers if each in _TYPES]
@@ -120,7 +120,7 @@ def float_terms(step: Instruction) -> list[Term] | None:
     is_packing = step.opcode == "cvt" and count == 2
     if not isinstance(target, Register) or len(sources) != len(partials) + is_packing:
         return None
-    terms = []
+    links = []
     for index in range(count):
         # Each operand, with its format and which of its floats is meant.
         given = [(each, source_format, index) for each in sources]
@@ -128,23 +128,23 @@ def float_terms(step: Instruction) -> list[Term] | None:
         operands = [(target, result_format, index), *given]
         for position, (source, _, part) in enumerate(given):
             if isinstance(source, Register) and (step.opcode, position) != ("copysign", 0):
-                term = Term(
+                link = Link(
                     sign_lane(target, FORMAT_BYTES[result_format], index),
                     sign_lane(source, FORMAT_BYTES[source_format], part),
-                    functools.partial(_factor, step, partials[position], position, operands),
+                    functools.partial(_slope, step, partials[position], position, operands),
                     (result_format, source_format),
                 )
-                terms.append(term)
-    return terms
+                links.append(link)
+    return links
 
 
-def _factor(
+def _slope(
     step: Instruction,
     partial: _Partial,
     position: int,
     operands: list[tuple[Operand, str, int]],
     code: Code,
-) -> Factor:
+) -> Slope:
     @functools.cache
     def value(number: int) -> Real:
         return _real(code, *operands[number])
@@ -159,10 +159,10 @@ def _factor(
     for each in conditions:
         condition = code.value("pred", "and.pred", condition, each) if condition else each
     if not isinstance(found, Real):
-        return Factor(is_negative=found == -1, condition=condition)
+        return Slope(is_negative=found == -1, condition=condition)
     # In a derivative's own product, the factor is here the operand whose zero won there.
     zero_wins = int(hint(step, "zeros") or 0) >= 2 - position
-    return Factor(found.operand, found.type, condition=condition, zero_wins=zero_wins)
+    return Slope(found.operand, found.type, condition=condition, zero_wins=zero_wins)
 
 
 def _real(code: Code, operand: Operand, float_format: str, index: int) -> Real:
@@ -178,30 +178,31 @@ def _real(code: Code, operand: Operand, float_format: str, index: int) -> Real:
     return Real(code, "f32", code.value("f32", "mov.b32", Vector((Immediate(0), operand))))
 
 
-def maths_terms(call: Instruction, library: MathsLibrary) -> list[Term] | None:
+def maths_links(call: Instruction, library: MathsLibrary) -> list[Link] | None:
     """None if the function has no known derivative."""
     (result,), callee, arguments = isa.call_parts(call)
-    assert isinstance(callee, Symbol) and isinstance(result, Register)
+    assert isinstance(callee, Symbol)
+    assert isinstance(result, Register)
     functions = library(callee.name).functions
     if f"{callee.name}_refused" in functions:
         return None
 
-    def terms() -> Iterator[Term]:
+    def links() -> Iterator[Link]:
         for position, argument in enumerate(arguments):
             name = f"{callee.name}_d{position}"
             if name in functions and isinstance(argument, Register):
                 widths = TYPE_BYTES[result.type], TYPE_BYTES[argument.type]
-                yield Term(
+                yield Link(
                     sign_lane(result, widths[0]),
                     sign_lane(argument, widths[1]),
                     functools.partial(_called, name, (*arguments, result), f"f{8 * widths[0]}"),
                     (f"f{8 * widths[0]}", f"f{8 * widths[1]}"),
                 )
 
-    return list(terms())
+    return list(links())
 
 
-def _called(name: str, arguments: tuple[Operand, ...], float_type: str, code: Code) -> Factor:
+def _called(name: str, arguments: tuple[Operand, ...], float_type: str, code: Code) -> Slope:
     result = code.namer.register(f".{float_type}")
     code.emit("call", Group((result,)), Symbol(name), Group(arguments))
-    return Factor(result, float_type)
+    return Slope(result, float_type)

@@ -1,6 +1,6 @@
-"""Which branches decide whether each node of a region runs, in one pass through that region."""
+"""Which branches decide whether each node of a scope runs, in one pass through that scope."""
 
-from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Region
+from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope
 
 
 class Control:
@@ -9,16 +9,16 @@ class Control:
     In `successors` and `joins`, None stands for the end of the pass.
     """
 
-    def __init__(self, region: Region) -> None:
-        self.region = region
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
         self.successors: dict[Node, list[Node | None]] = {
             node: [
-                each if each in region.nodes and each is not region.head else None
+                each if each in scope.nodes and each is not scope.head else None
                 for each in node.successors
                 if not each.stops
             ]
             or [None]
-            for node in region.nodes
+            for node in scope.nodes
             if not node.stops
         }
         self.joins = self._nearest_joins()  # the first node that every path from each one meets
@@ -57,7 +57,7 @@ class Control:
 class Reach:
     """Which nodes a thread may come to after each one."""
 
-    def __init__(self, whole: Region) -> None:
+    def __init__(self, whole: Scope) -> None:
         self._bits = {node: 1 << number for number, node in enumerate(whole.nodes)}
         self._later = dict.fromkeys(whole.nodes, 0)
         is_growing = True

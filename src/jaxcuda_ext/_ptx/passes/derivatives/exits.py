@@ -23,5 +23,5 @@ def let_idle_threads_exit(program: Program, has_effect: _Test, must_be_undone: _
         is_bound = any(each is node or reach.leads(each, node) for each in binding)
         if sorted(is_idle) == [False, True] and not is_bound:
             stop = node.successors[is_idle.index(True)] = Node([op("exit")], stops=True)
-            stop.region, whole.nodes[stop] = whole, None
+            stop.scope, whole.nodes[stop] = whole, None
             program.node_of[stop.steps[0]] = stop

@@ -64,7 +64,8 @@ def _combined(code: Code, step: Instruction, lane_bits: int) -> None:
 def _combined_if_alike(code: Code, step: Instruction, lane_bits: int) -> None:
     """As `_combined`, if the whole warp turns out to be there with such addresses."""
     address, done = step.operands[0], code.namer.label()
-    assert isinstance(address, Address) and isinstance(address.base, Register)
+    assert isinstance(address, Address)
+    assert isinstance(address.base, Register)
     with code.only_if(code.test("eq.s32", code.value("b32", "activemask.b32"), ALL_LANES)):
         own = code.value("b32", f"cvt.u32.u{address.base.type[2:]}", address.base)
         leader = code.value(

@@ -20,19 +20,19 @@ class Node:
     condition: Register | None = None
     branch: Instruction | None = None  # the instruction that the condition guarded
     stops: bool = False  # whether the thread ends here for good, as at a trap
-    region: "Region" = field(init=False, repr=False)  # the innermost
+    scope: "Scope" = field(init=False, repr=False)  # the innermost
 
 
 @dataclass(eq=False)
-class Region:
+class Scope:
     """A loop, or the whole kernel.
 
     A loop is entered only from `before`, goes round only from `latch`, and leaves only for `after`
     or for a node that stops. The whole kernel has none of those.
     """
 
-    parent: "Region | None" = field(repr=False)
-    members: "list[Node | Region]" = field(default_factory=list, repr=False)  # in order
+    parent: "Scope | None" = field(repr=False)
+    members: "list[Node | Scope]" = field(default_factory=list, repr=False)  # in order
     nodes: dict[Node, None] = field(default_factory=dict, repr=False)  # those of inner loops too
     before: Node | None = None
     latch: Node | None = None
@@ -44,15 +44,15 @@ class Region:
         return next(iter(self.nodes))
 
     @property
-    def loops(self) -> "Iterator[Region]":
+    def loops(self) -> "Iterator[Scope]":
         """Those inside it, each before its own inner ones."""
         for member in self.members:
-            if isinstance(member, Region):
+            if isinstance(member, Scope):
                 yield member
                 yield from member.loops
 
     @property
-    def nest(self) -> "list[Region]":
+    def nest(self) -> "list[Scope]":
         """The loops that hold it, and itself if it is one, outermost first."""
         return [*self.parent.nest, self] if self.parent else []
 
@@ -63,22 +63,20 @@ class Region:
         return next(node.branch for node in exits if node.branch)
 
 
-def make_graph(
-    body: Body, decided: Mapping[Instruction, bool], namer: Namer
-) -> tuple[Region, Node]:
+def make_graph(body: Body, decided: Mapping[Instruction, bool], namer: Namer) -> tuple[Scope, Node]:
     """The whole kernel, and the node at its end. `decided` has the guards that never change."""
     end = Node()
     start = _nodes(body, decided, end, namer)
     shapes: dict[Node, tuple[Node, Node, Node, Register]] = {}
-    while loop := next((each for each in _regions(start).loops if each.head not in shapes), None):
+    while loop := next((each for each in _scopes(start).loops if each.head not in shapes), None):
         shapes[loop.head] = _give_shape(loop, namer)
-    whole = _regions(start)
+    whole = _scopes(start)
     for loop in whole.loops:
         loop.before, loop.latch, loop.after, loop.count = shapes[loop.head]
     return whole, end
 
 
-def predecessors(whole: Region) -> dict[Node, list[Node]]:
+def predecessors(whole: Scope) -> dict[Node, list[Node]]:
     found: dict[Node, list[Node]] = {node: [] for node in whole.nodes}
     for node in whole.nodes:
         for successor in dict.fromkeys(node.successors):
@@ -167,25 +165,25 @@ def _reachable(start: Node) -> list[Node]:
     return nodes
 
 
-def _regions(start: Node) -> Region:
+def _scopes(start: Node) -> Scope:
     nodes = _reachable(start)
     numbers = {node: number for number, node in enumerate(nodes)}
 
-    def region(parent: Region | None, members: list[int | Loop]) -> Region:
-        new = Region(parent)
+    def scope(parent: Scope | None, members: list[int | Loop]) -> Scope:
+        new = Scope(parent)
         new.nodes = {nodes[each]: None for each in walk(members) if isinstance(each, int)}
         for member in members:
             if isinstance(member, Loop):
-                new.members.append(region(new, member.members))
+                new.members.append(scope(new, member.members))
             else:
                 new.members.append(nodes[member])
-                nodes[member].region = new
+                nodes[member].scope = new
         return new
 
-    return region(None, nest_loops([[numbers[s] for s in node.successors] for node in nodes]))
+    return scope(None, nest_loops([[numbers[s] for s in node.successors] for node in nodes]))
 
 
-def _give_shape(loop: Region, namer: Namer) -> tuple[Node, Node, Node, Register]:
+def _give_shape(loop: Scope, namer: Namer) -> tuple[Node, Node, Node, Register]:
     """Adds the nodes before the loop, at its latch and after it, and a count of its iterations."""
     head, whole = loop.head, loop.nest[0].parent
     assert whole is not None

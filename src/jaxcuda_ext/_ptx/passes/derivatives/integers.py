@@ -12,7 +12,7 @@ from jaxcuda_ext._ptx.ir import Address, Immediate, Instruction, Operand, Regist
 from jaxcuda_ext._ptx.passes.derivatives.affine import Affine, Unknown, compute, constant
 from jaxcuda_ext._ptx.passes.derivatives.code import WARP_SIZE
 from jaxcuda_ext._ptx.passes.derivatives.control import Control
-from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Region
+from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope
 from jaxcuda_ext._ptx.passes.derivatives.program import Program, written_by
 
 _MOST_ITERATIONS = 1 << 31
@@ -32,13 +32,15 @@ def _anything() -> Affine:
 
 
 class Integers:
-    def __init__(self, program: Program, grid: tuple[int, ...] | None, block: tuple[int, ...]):
+    def __init__(
+        self, program: Program, grid: tuple[int, ...] | None, block: tuple[int, ...]
+    ) -> None:
         self.program = program
         self._forms: dict[str, Affine] = {}
         self._params: dict[Operand, Affine] = {}
         self.fixed: set[Unknown] = set()  # the parameters, such as the addresses of arrays
-        self.trips: dict[Region, Trips | None] = {}
-        self.iterations: dict[Region, Unknown] = {}  # the number of the one that is running
+        self.trips: dict[Scope, Trips | None] = {}
+        self.iterations: dict[Scope, Unknown] = {}  # the number of the one that is running
         self.threads = math.prod(block)
         thread = np.arange(self.threads)
         self._specials = {"%laneid": Affine(thread % WARP_SIZE)}
@@ -49,8 +51,8 @@ class Integers:
             self._specials[f"%ctaid.{name}"] = index
             self.blocks += index.terms
         for node in program.whole.nodes:
-            if node is node.region.head and node.region.parent:
-                self._enter(node.region)
+            if node is node.scope.head and node.scope.parent:
+                self._enter(node.scope)
             for step in node.steps:
                 self._step(step)
 
@@ -58,9 +60,9 @@ class Integers:
         """A source, or the address in a pair of brackets."""
         return self._read(operand, ptx_type, self._forms.get)
 
-    def is_index(self, form: Affine, region: Region) -> bool:
-        """Whether only the thread, the block and the iterations around `region` can change it."""
-        counters = [*self.blocks, *(self.iterations[loop] for loop in region.nest)]
+    def is_index(self, form: Affine, scope: Scope) -> bool:
+        """Whether only the thread, the block and the iterations around `scope` can change it."""
+        counters = [*self.blocks, *(self.iterations[loop] for loop in scope.nest)]
         return all(unknown in counters or unknown in self.fixed for unknown in form.terms)
 
     def decided(self) -> dict[Instruction, bool]:
@@ -119,7 +121,7 @@ class Integers:
             whole = _anything().read_as(ptx_type.replace("b", "s"))
             self._forms[register.name] = form or whole
 
-    def _enter(self, loop: Region) -> None:
+    def _enter(self, loop: Scope) -> None:
         assert loop.before is not None
         starts: dict[str, Affine] = {}
         strides: dict[str, int] = {}
@@ -138,7 +140,7 @@ class Integers:
             is_fixed = most == 1 or not stride
             self._forms[name] = starts[name] + Affine(0, {} if is_fixed else {iteration: stride})
 
-    def in_iteration(self, loop: Region, carried: dict[str, Affine]) -> Callable[[Operand], Affine]:
+    def in_iteration(self, loop: Scope, carried: dict[str, Affine]) -> Callable[[Operand], Affine]:
         """Reads operands in an iteration that starts with those values."""
         known, program = dict(carried), self.program
 
@@ -165,7 +167,7 @@ class _Counter:
     """Looks for an iteration in which every thread that gets so far leaves the loop."""
 
     def __init__(
-        self, integers: Integers, loop: Region, starts: dict[str, Affine], strides: dict[str, int]
+        self, integers: Integers, loop: Scope, starts: dict[str, Affine], strides: dict[str, int]
     ) -> None:
         self._integers, self._loop = integers, loop
         self._starts, self._strides = starts, strides
@@ -236,9 +238,9 @@ class _Counter:
 
 def _precedes_latch(node: Node, control: Control) -> bool:
     """Whether every iteration that goes round again has passed the node."""
-    seen, pending = {node}, [control.region.head]
+    seen, pending = {node}, [control.scope.head]
     while pending:
         if (each := pending.pop()) not in seen:
             seen.add(each)
             pending += filter(None, control.successors[each])
-    return control.region.latch not in seen
+    return control.scope.latch not in seen

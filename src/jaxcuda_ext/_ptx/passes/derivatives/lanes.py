@@ -36,7 +36,7 @@ def sign_lane(register: Register, width: int, index: int = 0) -> Lane:
     return Lane(register.name, (index + 1) * width // LANE_BYTES - 1)
 
 
-class Factor(NamedTuple):
+class Slope(NamedTuple):
     """A partial derivative: `value`, or else 1, and zero unless `condition` holds."""
 
     value: Operand | None = None
@@ -46,15 +46,15 @@ class Factor(NamedTuple):
     zero_wins: bool = False  # whether its being zero makes any product zero
 
 
-ONE = Factor()
+ONE = Slope()
 
 
-class Term(NamedTuple):
+class Link(NamedTuple):
     """One lane's dependence on another. Without `formats`, its bytes are only moved."""
 
     target: Lane
     source: Lane
-    partial: Callable[[Code], Factor] = lambda _: ONE
+    partial: Callable[[Code], Slope] = lambda _: ONE
     formats: tuple[str, str] | None = None  # of the target and the source
 
 
@@ -72,24 +72,24 @@ def converted(code: Code, value: Register, float_type: str) -> Register:
     return code.value(float_type, "cvt.f64.f32" if float_type == "f64" else "cvt.rn.f32.f64", value)
 
 
-def plus(code: Code, total: Register | None, value: Register, factor: Factor = ONE) -> Register:
-    """`total + factor * value`, where None is zero.
+def plus(code: Code, total: Register | None, value: Register, slope: Slope = ONE) -> Register:
+    """`total + slope * value`, where None is zero.
 
-    A `value` of zero adds nothing even if the factor is infinite or NaN, since compilers compute
+    A `value` of zero adds nothing even if the slope is infinite or NaN, since compilers compute
     both sides of a condition, and the side that is not chosen may well divide by zero.
     """
-    kinds = (type_of(value), total and type_of(total), factor.value and factor.type)
+    kinds = (type_of(value), total and type_of(total), slope.value and slope.type)
     kind = "f64" if "f64" in kinds else "f32"
     value, total = converted(code, value, kind), total and converted(code, total, kind)
-    if factor.condition:
-        value = code.value(kind, f"selp.{kind}", value, zero(kind), factor.condition)
-    if factor.is_negative:
+    if slope.condition:
+        value = code.value(kind, f"selp.{kind}", value, zero(kind), slope.condition)
+    if slope.is_negative:
         value = code.value(kind, f"neg.{kind}", value)
-    if (scale := factor.value) is None:
+    if (scale := slope.value) is None:
         return code.value(kind, f"add.rn.{kind}", total, value) if total else value
-    if factor.type != kind:
+    if slope.type != kind:
         scale = code.value(kind, "cvt.f64.f32", scale)
-    zeros = 2 if factor.zero_wins else 1
+    zeros = 2 if slope.zero_wins else 1
     if total:
         return code.value(kind, f"fma.rn.{kind}", value, scale, total, zeros=zeros)
     return code.value(kind, f"mul.rn.{kind}", value, scale, zeros=zeros)

@@ -1,5 +1,6 @@
 """Puts the maths library's functions into a kernel that calls them."""
 
+import functools
 import re
 from dataclasses import replace
 
@@ -36,9 +37,11 @@ def with_maths(
             return module
         for name in sorted(wanted):
             module = _with_function(module, library(_PARTIAL.sub("", name)), name)
-        module = inline_calls(
-            module, kernel, lambda n, w=wanted: n.startswith(MATHS_PREFIX) and n not in w
-        )
+        module = inline_calls(module, kernel, functools.partial(_stays_a_call, wanted))
+
+
+def _stays_a_call(inlined: set[str], name: str) -> bool:
+    return name.startswith(MATHS_PREFIX) and name not in inlined
 
 
 def _is_library_function(name: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from jaxcuda_ext._ptx.dataflow import bits_of
 from jaxcuda_ext._ptx.ir import TYPE_BYTES, Instruction, Operand, Register, items_of
 from jaxcuda_ext._ptx.passes.derivatives.code import Code, negated
-from jaxcuda_ext._ptx.passes.derivatives.lanes import ONE, Factor, Lane, Term, lanes_of
+from jaxcuda_ext._ptx.passes.derivatives.lanes import ONE, Lane, Link, Slope, lanes_of
 from jaxcuda_ext._ptx.passes.derivatives.program import Program
 
 _LANE_BITS, _FULL, _SIGN = 16, 0xFFFF, 0x8000
@@ -16,7 +16,7 @@ _MOST_DEPTH = 3  # of the search for lanes that are zero
 
 class Moved(NamedTuple):
     lane: Lane
-    factor: Factor = ONE
+    slope: Slope = ONE
     by_sign_of: Register | None = None  # for an absolute value
 
 
@@ -34,27 +34,27 @@ class Moves:
     def __init__(self, program: Program) -> None:
         self._program = program
 
-    def of(self, step: Instruction) -> tuple[list[Term], dict[Lane, Mangled]] | None:
+    def of(self, step: Instruction) -> tuple[list[Link], dict[Lane, Mangled]] | None:
         """None if it does more than move bytes."""
         targets = [lane for item in items_of(step.operands[0]) for lane in self._places(step, item)]
         if step.opcode == "selp" and isinstance(chosen := step.operands[3], Register):
             options = zip(step.operands[1:3], (chosen, negated(chosen)), strict=True)
             contents: list[list[_Content]] = [
-                [Moved(lane, Factor(condition=condition)) for lane in lanes_of(source)]
+                [Moved(lane, Slope(condition=condition)) for lane in lanes_of(source)]
                 for source, condition in options
             ]
         elif (only := self._contents(step, _MOST_DEPTH)) is not None:
             contents = [only]
         else:
             return None
-        terms, mangled = [], {}
+        links, mangled = [], {}
         for each in contents:
             for target, content in zip(targets, each, strict=False):
                 if target and isinstance(content, Moved):
-                    terms.append(Term(target, content.lane, functools.partial(_partial, content)))
+                    links.append(Link(target, content.lane, functools.partial(_partial, content)))
                 elif target and isinstance(content, Mangled):
                     mangled[target] = content
-        return terms, mangled
+        return links, mangled
 
     def _places(self, step: Instruction, item: Operand) -> list[Lane | None]:
         return [*lanes_of(item)] or [None] * _lanes_per_item(step, step.operands[0])
@@ -81,7 +81,7 @@ class Moves:
             return self._read(sources[position], count, depth)
 
         def extended(low: list[_Content], length: int) -> list[_Content]:
-            fill = _mangle(low[-1:]) if is_signed else 0
+            fill: _Content = _mangle(low[-1:]) if is_signed else 0
             return (low + [fill] * length)[:length]
 
         match step.opcode, step.modifiers[:-1], numbers:
@@ -119,9 +119,8 @@ class Moves:
             case "and" | "or" | "xor", (), [a, b] if a is not None or b is not None:
                 mask, other = (a, 1) if b is None else (b, 0)
                 assert mask is not None
-                whole = sources[other] if isinstance(sources[other], Register) else None
                 return [
-                    _masked(step.opcode, content, mask >> _LANE_BITS * n & _FULL, whole)
+                    _masked(step.opcode, content, mask >> _LANE_BITS * n & _FULL, sources[other])
                     for n, content in enumerate(read(other))
                 ]
             case "or" | "xor", (), [_, _]:
@@ -141,23 +140,23 @@ def _mangle(contents: list[_Content]) -> Mangled:
     return Mangled(tuple(lane for each in lanes for lane in each))
 
 
-def _masked(opcode: str, content: _Content, mask: int, whole: Operand | None) -> _Content:
+def _masked(opcode: str, content: _Content, mask: int, whole: Operand) -> _Content:
     if mask == (_FULL if opcode == "and" else 0):
         return content
     if opcode == "and" and 0 in (mask, content):
         return 0
     if isinstance(content, Moved) and isinstance(whole, Register):
         if (opcode, mask) == ("xor", _SIGN):
-            return Moved(content.lane, Factor(is_negative=True))
+            return Moved(content.lane, Slope(is_negative=True))
         if (opcode, mask) == ("and", _FULL - _SIGN):
             return Moved(content.lane, by_sign_of=whole)
     return _mangle([content])
 
 
-def _partial(moved: Moved, code: Code) -> Factor:
+def _partial(moved: Moved, code: Code) -> Slope:
     if (whole := moved.by_sign_of) is None:
-        return moved.factor
+        return moved.slope
     bits = f"b{8 * TYPE_BYTES[whole.type]}"
     sign = code.value(bits, f"and.{bits}", whole, _SIGN << _LANE_BITS * moved.lane.position)
     is_set = code.test(f"ne.{bits}", sign, 0)
-    return Factor(code.value("f32", "selp.b32", _MINUS_ONE, _PLUS_ONE, is_set))
+    return Slope(code.value("f32", "selp.b32", _MINUS_ONE, _PLUS_ONE, is_set))

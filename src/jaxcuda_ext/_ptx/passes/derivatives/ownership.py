@@ -5,21 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcuda_ext._ptx.passes.derivatives.arenas import MemoryUse
+from jaxcuda_ext._ptx.passes.derivatives.arenas import MemoryStep
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node
 from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
 
 _MOST_LISTED = 1 << 20
 
 
-def are_disjoint(integers: Integers, accesses: Sequence[tuple[MemoryUse, Node]]) -> bool:
+def are_disjoint(integers: Integers, accesses: Sequence[tuple[MemoryStep, Node]]) -> bool:
     """Whether each byte is touched at most once, by all threads and in all iterations together."""
     starts, shapes = [], set()
     for use, node in accesses:
         form = integers.of(use.address)
-        if len(use.arenas) != 1 or not integers.is_index(form, node.region):
+        if len(use.arenas) != 1 or not integers.is_index(form, node.scope):
             return False
-        counters = [*integers.blocks, *(integers.iterations[loop] for loop in node.region.nest)]
+        counters = [*integers.blocks, *(integers.iterations[loop] for loop in node.scope.nest)]
         steps = tuple((form.terms.get(each, 0), each.high + 1) for each in counters if each.high)
         base = frozenset(item for item in form.terms.items() if item[0] in integers.fixed)
         shapes.add((steps, base, use.width * len(use.items)))
@@ -42,22 +42,22 @@ def are_disjoint(integers: Integers, accesses: Sequence[tuple[MemoryUse, Node]])
     return bool((np.diff(np.sort(offsets)) >= size).all())
 
 
-def bytes_touched(integers: Integers, use: MemoryUse) -> int:
+def bytes_touched(integers: Integers, use: MemoryStep) -> int:
     """By an access that every thread makes once."""
     threads = integers.threads * math.prod(each.high + 1 for each in integers.blocks)
     return threads * use.width * len(use.items)
 
 
 def may_cross_blocks(
-    integers: Integers, load: tuple[MemoryUse, Node], store: tuple[MemoryUse, Node]
+    integers: Integers, load: tuple[MemoryStep, Node], store: tuple[MemoryStep, Node]
 ) -> bool:
     """Whether the addresses suggest that one block loads what another stores.
 
     With no way to wait for each other that is a race, so a doubt counts only for an atomic.
     """
     forms = [integers.of(use.address) for use, _ in (load, store)]
-    regions = (node.region for _, node in (load, store))
-    if not all(map(integers.is_index, forms, regions)):
+    scopes = (node.scope for _, node in (load, store))
+    if not all(map(integers.is_index, forms, scopes)):
         return store[0].is_atomic and bool(integers.blocks)
     steps = ([form.terms.get(block, 0) for form in forms] for block in integers.blocks)
     return any(first != second or not first for first, second in steps)

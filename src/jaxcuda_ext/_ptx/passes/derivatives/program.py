@@ -21,7 +21,7 @@ from jaxcuda_ext._ptx.ir import (
     renamed,
 )
 from jaxcuda_ext._ptx.passes.derivatives.code import Namer, bit_type, refusal
-from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Region, make_graph, predecessors
+from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope, make_graph, predecessors
 from jaxcuda_ext._ptx.passes.editing import NotRewritableError, op
 
 
@@ -79,23 +79,22 @@ class Program:
         source = self.source_of(operand)
         return source.value if isinstance(source, Immediate) else None
 
-    def changes_in(self, loop: Region, operand: Operand) -> bool:
+    def changes_in(self, loop: Scope, operand: Operand) -> bool:
         writers = self.writers.get(operand.name, ()) if isinstance(operand, Register) else ()
         return any(self.node_of[each] in loop.nodes for each in writers)
 
-    def loop_carrying(self, register: Register) -> Region | None:
+    def loop_carrying(self, register: Register) -> Scope | None:
         """The loop, if the register holds what one iteration leaves for the next."""
         junction = self.junctions.get(register.name)
         return (
-            junction.node.region
-            if junction and junction.node is junction.node.region.head
-            else None
+            junction.node.scope if junction and junction.node is junction.node.scope.head else None
         )
 
     def stride(self, register: Register) -> Terms | None:
         """What each iteration adds to an integer that a loop carries, if that never changes."""
         loop = self.loop_carrying(register)
-        assert loop and loop.latch
+        assert loop is not None
+        assert loop.latch is not None
         value: Operand | None = self.junctions[register.name].sources.get(loop.latch)
         terms: Terms = []
         while value != register:
@@ -124,9 +123,9 @@ class Program:
         before = predecessors(self.whole)
         live = _live_on_entry(self.whole)
         held: dict[Node, dict[str, Register]] = {}  # at the end of each node
-        carried: list[tuple[Region, str, Register, Register]] = []
+        carried: list[tuple[Scope, str, Register, Register]] = []
         for node in self.whole.nodes:
-            loop = node.region if node is node.region.head and node.region.parent else None
+            loop = node.scope if node is node.scope.head and node.scope.parent else None
             changed = _written_in(loop) if loop else {}
             old, node.steps, current = node.steps, [], {}
             for name in live[node]:
@@ -201,11 +200,11 @@ def _is_copy(step: Instruction) -> bool:
     return is_whole or isinstance(source, Immediate)
 
 
-def _written_in(loop: Region) -> dict[str, Register]:
+def _written_in(loop: Scope) -> dict[str, Register]:
     return {r.name: r for node in loop.nodes for step in node.steps for r in written_by(step)}
 
 
-def _live_on_entry(whole: Region) -> dict[Node, list[str]]:
+def _live_on_entry(whole: Scope) -> dict[Node, list[str]]:
     """The registers that may be read, from each node on, before they are written."""
     live: dict[Node, set[str]] = {}
     killed: dict[Node, set[str]] = {}

@@ -1,4 +1,4 @@
-"""Gives each arena that holds tangents a shadow, which holds a derivative for each of its floats."""
+"""Gives each arena that holds tangents a shadow, with a derivative for each of its floats."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from jaxcuda_ext._ptx.ir import (
     Variable,
     Vector,
 )
-from jaxcuda_ext._ptx.passes.derivatives.activity import Layout
+from jaxcuda_ext._ptx.passes.derivatives.activity import ShadowLayout
 from jaxcuda_ext._ptx.passes.derivatives.arenas import Arena
 from jaxcuda_ext._ptx.passes.derivatives.code import Code, refusal
 from jaxcuda_ext._ptx.passes.derivatives.lanes import Lane, zero
@@ -152,8 +152,8 @@ class Shadows:
             count = self._bytes(arena) // _ALIGNMENT
             spot = Spot(arena, arena.space, "f32", base, 0, [None] * (_ALIGNMENT // 4))
             if arena.space == "local" and count <= _MOST_UNROLLED:
-                for index in range(count):
-                    spot._replace(offset=index * _ALIGNMENT).store(code, [None] * 4)
+                for offset in range(0, count * _ALIGNMENT, _ALIGNMENT):
+                    spot._replace(offset=offset).store(code, [None] * 4)
                 continue
             bits, is_shared = _address_type(arena.space), arena.space == "shared"
             index = code.value(f"b{bits}", f"mov.b{bits}", thread if is_shared else 0)
@@ -182,7 +182,7 @@ class Shadows:
         return max(size + -size % _ALIGNMENT, _ALIGNMENT)
 
     def _make(self, arena: Arena) -> Register:
-        layout: Layout = self._study.tangents.layout(arena)
+        layout: ShadowLayout = self._study.tangents.layout(arena)
         if arena.space in ("global", "const"):
             length = self._bytes(arena) // layout.slot_bytes if arena.variable else None
             self._positions[arena] = len(self.extras)

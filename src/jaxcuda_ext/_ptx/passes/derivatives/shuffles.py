@@ -3,7 +3,7 @@
 from jaxcuda_ext._ptx.ir import Instruction, Operand, Register, Symbol, Vector
 from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS, WARP_SIZE, Code
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node
-from jaxcuda_ext._ptx.passes.derivatives.lanes import Factor, plus, type_of, zero
+from jaxcuda_ext._ptx.passes.derivatives.lanes import Slope, plus, type_of, zero
 from jaxcuda_ext._ptx.passes.derivatives.study import Study
 
 MODES = ("up", "down", "bfly", "idx")
@@ -41,12 +41,12 @@ def sent_back(
     lane = code.value("b32", "mov.u32", Symbol("%laneid"))
     present = code.value("b32", "vote.sync.ballot.b32", code.value("pred", "mov.pred", 1), mask)
 
-    def from_reader(reader: Register, source: Register) -> tuple[Register, Factor]:
+    def from_reader(reader: Register, source: Register) -> tuple[Register, Slope]:
         bit = code.value("b32", "and.b32", code.value("b32", "shr.u32", present, reader), 1)
         reads_this = code.value(
             "pred", "setp.eq.and.u32", source, lane, code.test("ne.u32", bit, 0)
         )
-        return shuffled(code, adjoint, "idx", reader, LANE_BITS, mask), Factor(condition=reads_this)
+        return shuffled(code, adjoint, "idx", reader, LANE_BITS, mask), Slope(condition=reads_this)
 
     if is_regular and mode != "idx":  # One other lane may read this one, and so may itself.
         undo = {"up": "add.s32", "down": "sub.s32", "bfly": "xor.b32"}[mode]
@@ -56,7 +56,7 @@ def sent_back(
         total = plus(code, None, *from_reader(reader, _source(code, shuffle, reader)))
         is_own = code.test("eq.u32", _source(code, shuffle, lane), lane)
         is_own = code.value("pred", "setp.ne.and.u32", reader, lane, is_own)
-        return plus(code, total, adjoint, Factor(condition=is_own))
+        return plus(code, total, adjoint, Slope(condition=is_own))
 
     kind, source = type_of(adjoint), _source(code, shuffle, lane)
     total, done = code.value(kind, f"mov.{kind}", zero(kind)), code.namer.label()

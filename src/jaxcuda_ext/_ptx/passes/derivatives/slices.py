@@ -15,7 +15,7 @@ _RUNS_AGAIN = "a derivative runs the kernel again, and"
 
 
 class Slice:
-    """A part of one pass through a region. It leaves out the registers for which `is_given`."""
+    """A part of one pass through a scope. It leaves out the registers for which `is_given`."""
 
     def __init__(
         self, study: Study, control: Control, is_given: Callable[[Register], bool] = lambda _: False
@@ -41,7 +41,7 @@ class Slice:
                     for step in writers:
                         self._check_result(step)
                     pending += [
-                        s for s in writers if program.node_of[s] in self._control.region.nodes
+                        s for s in writers if program.node_of[s] in self._control.scope.nodes
                     ]
                 case Instruction() as step if step not in self.steps:
                     self.steps.add(step)
@@ -53,7 +53,7 @@ class Slice:
 
     def add_effects(self) -> None:
         """Adds the barriers, the loads that clear, and all the ways in which a thread stops."""
-        for node in self._control.region.nodes:
+        for node in self._control.scope.nodes:
             if node.stops:
                 self.add(*(s for s in node.steps if s is node.steps[-1] or self._is_argument(s)))
             if any(each.stops for each in node.successors):
@@ -68,9 +68,9 @@ class Slice:
 
     def write(self, code: Code, write_node: Callable[[Node], None]) -> None:
         """Writes the branches, round what `write_node` writes for each node."""
-        region, can_stop = self._control.region, self._control.region.parent is None
-        labels: dict[Node | None, str] = {region.head: code.namer.label()}
-        nodes = list(region.nodes)
+        scope, can_stop = self._control.scope, self._control.scope.parent is None
+        labels: dict[Node | None, str] = {scope.head: code.namer.label()}
+        nodes = list(scope.nodes)
         for node, next_one in zip(nodes, [*nodes[1:], None], strict=True):
             if node not in labels:  # Paths that skip it lead only forwards.
                 continue
@@ -81,9 +81,7 @@ class Slice:
             targets = [self._control.joins[node]]
             if node in self._branches:
                 inside = (each for each in node.successors if can_stop or not each.stops)
-                targets = [
-                    s if s in region.nodes and s is not region.head else None for s in inside
-                ]
+                targets = [s if s in scope.nodes and s is not scope.head else None for s in inside]
             code.origin = node.branch
             for target in targets:
                 labels.setdefault(target, code.namer.label())
@@ -102,7 +100,7 @@ class Slice:
 
     def _stores_for(self, step: Instruction) -> Iterable[Instruction]:
         use = self._study.uses.get(step)
-        if not use or use.stores or self._control.region.parent:
+        if not use or use.stores or self._control.scope.parent:
             return ()
         return self._study.stores_before(step)
 

@@ -13,7 +13,7 @@ from jaxcuda_ext._ptx.passes.derivatives.code import Namer, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control, Reach
 from jaxcuda_ext._ptx.passes.derivatives.exits import let_idle_threads_exit
 from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
-from jaxcuda_ext._ptx.passes.derivatives.lanes import Term
+from jaxcuda_ext._ptx.passes.derivatives.lanes import Link
 from jaxcuda_ext._ptx.passes.derivatives.linking import with_calls_inlined
 from jaxcuda_ext._ptx.passes.derivatives.ownership import may_cross_blocks
 from jaxcuda_ext._ptx.passes.derivatives.preparing import (
@@ -99,9 +99,9 @@ class Study:
         self._is_in_step = all(map(self.attendance.is_full, waits))
         self._watched = self._spaces_watched()
 
-    def terms_of(self, step: Instruction) -> list[Term]:
-        terms = self.tangents.terms.get(step, ())
-        return [term for term in terms if {term.target, term.source} <= self.active]
+    def links_of(self, step: Instruction) -> list[Link]:
+        links = self.tangents.links.get(step, ())
+        return [link for link in links if {link.target, link.source} <= self.active]
 
     def is_active_access(self, step: Instruction) -> bool:
         if not (use := self.uses.get(step)):
@@ -153,7 +153,7 @@ class Study:
                 if used.isdisjoint(each.name for each in written_by(step)):
                     continue
                 spaces |= {"global"} & {arena.space for arena in use.arenas}
-                if not all(self.integers.trips[loop] for loop in program.node_of[step].region.nest):
+                if not all(self.integers.trips[loop] for loop in program.node_of[step].scope.nest):
                     spaces |= {arena.space for arena in use.arenas}
         return spaces
 
@@ -165,4 +165,4 @@ class Study:
     def _passes_on_tangent(self, step: Instruction) -> bool:
         if use := self.uses.get(step):
             return use.stores and self.is_active_access(step)
-        return step.opcode == "shfl" and bool(self.terms_of(step))
+        return step.opcode == "shfl" and bool(self.links_of(step))

@@ -50,11 +50,11 @@ class _TangentWriter:
             self._access(code, step, targets)
             return code
         totals: dict[Lane, Register | None] = defaultdict(lambda: None)
-        for term in study.terms_of(step):
-            source = self._of(term.source)
+        for link in study.links_of(step):
+            source = self._of(link.source)
             if step.opcode == "shfl":
                 source = shuffled(code, source, mode_of(step), *step.operands[2:])
-            totals[term.target] = plus(code, totals[term.target], source, term.partial(code))
+            totals[link.target] = plus(code, totals[link.target], source, link.partial(code))
         for lane in targets:
             self._set(code, lane, totals[lane])
         return code
@@ -69,13 +69,10 @@ class _TangentWriter:
         for spot in self._shadows.spots(code, step):
             flags = "" if spot.space == "local" else flags
             if not use.stores:
-                for lane, value in zip(
-                    spot.lanes,
-                    spot.take(code) if use.clears else spot.load(code, flags),
-                    strict=True,
-                ):
-                    if lane:
-                        self._set(code, lane, value)
+                loaded = spot.take(code) if use.clears else spot.load(code, flags)
+                for target, value in zip(spot.lanes, loaded, strict=True):
+                    if target:
+                        self._set(code, target, value)
                 continue
             values = [lane and converted(code, self._of(lane), spot.type) for lane in spot.lanes]
             if not use.is_atomic:

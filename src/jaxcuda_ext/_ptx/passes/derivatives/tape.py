@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from jaxcuda_ext._ptx.ir import TYPE_BYTES, Address, Register, Symbol
 from jaxcuda_ext._ptx.passes.derivatives.code import Code, refusal
-from jaxcuda_ext._ptx.passes.derivatives.graph import Region
+from jaxcuda_ext._ptx.passes.derivatives.graph import Scope
 from jaxcuda_ext._ptx.passes.derivatives.lanes import lanes_of
 from jaxcuda_ext._ptx.passes.derivatives.shadows import Extra, Shadows
 from jaxcuda_ext._ptx.passes.derivatives.study import Study
@@ -15,7 +15,7 @@ _MOST_FRAMES = (1 << 31) - 1
 _MOST_OFFSET = 1 << 31  # in an address
 
 
-def capacity(study: Study, loop: Region, max_steps: int | None) -> tuple[int, bool]:
+def capacity(study: Study, loop: Scope, max_steps: int | None) -> tuple[int, bool]:
     """How often one thread may start the loop's body in all, and whether that is certain."""
     assert loop.parent is not None
     entries, is_sure = capacity(study, loop.parent, max_steps) if loop.parent.parent else (1, True)
@@ -58,7 +58,7 @@ class Tape:
         self,
         study: Study,
         shadows: Shadows,
-        loop: Region,
+        loop: Scope,
         values: Iterable[Register],
         max_steps: int | None,
     ) -> None:

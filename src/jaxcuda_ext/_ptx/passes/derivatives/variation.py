@@ -14,10 +14,10 @@ import numpy as np
 from jaxcuda_ext._ptx import isa
 from jaxcuda_ext._ptx.ir import Instruction, Operand, Register, Symbol, named_in
 from jaxcuda_ext._ptx.passes.derivatives.affine import Affine
-from jaxcuda_ext._ptx.passes.derivatives.arenas import MemoryUses
+from jaxcuda_ext._ptx.passes.derivatives.arenas import MemorySteps
 from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS
 from jaxcuda_ext._ptx.passes.derivatives.control import Control
-from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Region, predecessors
+from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope, predecessors
 from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
 from jaxcuda_ext._ptx.passes.derivatives.program import Program, read_by, written_by
 
@@ -32,7 +32,7 @@ def _union(masks: Iterable[int]) -> int:
 
 class Variation:
     def __init__(
-        self, program: Program, integers: Integers, control: Control, uses: MemoryUses
+        self, program: Program, integers: Integers, control: Control, uses: MemorySteps
     ) -> None:
         self._program, self._integers, self._uses = program, integers, uses
         self._masks: dict[str, int] = defaultdict(int)
@@ -73,7 +73,7 @@ class Variation:
             return _ANY_THREAD if exact is None else exact
         # Threads that leave a loop at different times hold the values of different iterations.
         writers = (self._program.node_of[s] for s in self._program.writers.get(named.name, ()))
-        left = (loop for each in writers for loop in each.region.nest if node not in loop.nodes)
+        left = (loop for each in writers for loop in each.scope.nest if node not in loop.nodes)
         ends = (branch for loop in left for branch in self._ends[loop])
         return self._masks[named.name] | _union(
             self._of_branch(each) for each in ends if each is not node
@@ -83,7 +83,7 @@ class Variation:
         return self.of(node.condition, node)
 
     def _exactly(self, form: Affine, node: Node) -> int | None:
-        if not self._integers.is_index(form, node.region):
+        if not self._integers.is_index(form, node.scope):
             return None
         if isinstance(form.table, int):
             return 0
@@ -116,7 +116,7 @@ class Variation:
         return _ANY_THREAD & ~LANE_BITS if is_same else _ANY_THREAD
 
 
-def _forks_before(whole: Region) -> dict[Node, list[Node]]:
+def _forks_before(whole: Scope) -> dict[Node, list[Node]]:
     """For each node where paths meet, the branches that may choose among those paths."""
     nodes, before = list(whole.nodes), predecessors(whole)
     dominators: dict[Node, int] = {}
