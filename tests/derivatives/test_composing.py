@@ -43,6 +43,12 @@ __global__ void power(const int* n, const float* x, float* out) {
   for (int i = 0; i < *n; ++i) p *= *x;
   *out = p;
 }
+template <bool prints>
+__global__ void take_tickets(const float* x, float* out, int* tickets, int* next) {
+  out[threadIdx.x] = x[threadIdx.x] * x[threadIdx.x];
+  tickets[threadIdx.x] = prints ? threadIdx.x : atomicAdd(next, 1);
+  if (prints) printf("ticket\\n");
+}
 __global__ void require_finite(const float* x) {
   if (x[threadIdx.x] != x[threadIdx.x]) __trap();
 }
@@ -89,11 +95,34 @@ def weighted(f):
     return lambda x, w: (f(x, w) * W).sum()
 
 
+def pushed(f):
+    return lambda x, w: jax.jvp(f, (x, w), (w, x))
+
+
+def by_its_own_jvp(f):
+    wrapped = jax.custom_jvp(f)
+    wrapped.defjvp(jax.jit(lambda primals, tangents: jax.jvp(f, primals, tangents)))
+    return wrapped
+
+
 COMPOSITIONS = {
     "grad": lambda f: both(f)(X, W),
     "one argument": lambda f: jax.jit(jax.grad(loss(f), 1))(X, W),
     "one array twice": lambda f: jax.grad(lambda x: loss(f)(x, x))(X),
     "jvp": lambda f: jax.jvp(f, (X, W), (W, X)),
+    "jvp in one launch": lambda f: jax.jit(pushed(f))(X, W),
+    "jvp of a loop": lambda f: jax.jit(pushed(scanned(jax.checkpoint(f))))(X, W),
+    "vmap of jvp": lambda f: jax.jit(jax.vmap(pushed(f), (0, None)))(ROWS, W),
+    "jvp of vmap": lambda f: jax.jit(
+        lambda rows: jax.jvp(jax.vmap(f, (0, None)), (rows, W), (rows[::-1], X))
+    )(ROWS),
+    "a jvp transposed": lambda f: jax.linear_transpose(
+        lambda t: jax.jvp(jax.jit(scanned(f)), (X, W), (t, t))[1][0], X
+    )(W),
+    "a jvp as a custom rule": lambda f: jax.jit(both(scanned(by_its_own_jvp(f))))(X, W),
+    "a checkpoint that saves": lambda f: jax.jit(
+        both(jax.checkpoint(scanned(f), policy=jax.checkpoint_policies.everything_saveable))
+    )(X, W),
     "jacfwd": lambda f: jax.jit(jax.jacfwd(f, (0, 1)))(X, W),
     "jacrev": lambda f: jax.jit(jax.jacrev(f, (0, 1)))(X, W),
     "linear_transpose": transposed_twice,
@@ -108,7 +137,7 @@ COMPOSITIONS = {
     "cond": lambda f: jax.jit(both(lambda x, w: jax.lax.cond(x[0] > 0, f, jnp.add, x, w)))(X, W),
     "hessian": lambda f: jax.jit(jax.hessian(loss(f), (0, 1)))(X, W),
     "reverse of reverse": lambda f: jax.jit(both(both(f)))(X / 2, W / 2),
-    "reverse of forward": lambda f: jax.jit(both(lambda x, w: jax.jvp(f, (x, w), (w, x))))(X, W),
+    "reverse of forward": lambda f: jax.jit(both(pushed(f)))(X, W),
     "forward of forward": lambda f: jax.jit(jax.jacfwd(jax.jacfwd(f), 1))(X, W),
     "third order": lambda f: jax.jit(jax.jacrev(jax.jacrev(jax.grad(weighted(f)), 1)))(X, W),
     "tangents of a batch of tangents": lambda f: jax.jit(
@@ -190,6 +219,23 @@ def test_doubles_keep_their_precision():
 def test_reverse_mode_builds_no_tangent_kernel(monkeypatch):
     monkeypatch.setattr(launches, "tangent_plan", None)
     assert_close(jax.jit(both(jax.vmap(mix)))(ROWS, ROWS), both(jax.vmap(mix_in_jax))(ROWS, ROWS))
+
+
+def test_forward_mode_is_one_launch():
+    lowered = jax.jit(pushed(mix)).trace(X, W).lower(lowering_platforms=("cuda",))
+    assert lowered.as_text().count("jaxcuda_ext_launch") == 1
+
+
+@pytest.mark.parametrize("prints", ["false", "true"])
+def test_forward_mode_keeps_what_only_the_kernel_itself_can_do(prints, capfd):
+    def noisy(x):
+        outputs = jx.Out(x), jx.Out(4, jnp.int32), jx.Scratch(1, jnp.int32, fill=0)
+        return module.kernel(f"take_tickets<{prints}>")(x, *outputs, grid=1, block=4)
+
+    (y, tickets), (tangent, _) = jax.jit(lambda x: jax.jvp(noisy, (x,), (W,)))(X)
+    assert_close((y, tangent), (X * X, 2 * X * W))
+    assert sorted(tickets.tolist()) == [0, 1, 2, 3]
+    assert capfd.readouterr().out.count("ticket") == 4 * (prints == "true")
 
 
 def power(n, x, max_steps):
@@ -275,6 +321,8 @@ def on_shards(f, mesh, check_vma):
 SPREADS = {
     "shard_map": lambda f, mesh: on_shards(f, mesh, True),
     "unchecked shard_map": lambda f, mesh: on_shards(f, mesh, False),
+    "checkpoint in shard_map": lambda f, mesh: on_shards(jax.checkpoint(f), mesh, True),
+    "jvp in shard_map": lambda f, mesh: on_shards(lambda *x: sum(pushed(f)(*x)), mesh, True),
     "vmap": lambda f, mesh: jax.vmap(f, (0, None)),
 }
 
@@ -283,10 +331,13 @@ SPREADS = {
 @pytest.mark.parametrize("spread", SPREADS)
 def test_a_replicated_weight_gets_the_sum_over_devices(kind, spread):
     mesh = Mesh(jax.devices("cpu"), ("i",), axis_types=(kind,))
-    expected = both(jax.vmap(mix_in_jax, (0, None)))(ROWS, W)
+
+    def derivatives(f):
+        f, args = SPREADS[spread](f, mesh), (put(ROWS, mesh, "i"), put(W, mesh))
+        return jax.jit(lambda *args: (both(f)(*args), jax.jvp(f, args, args)))(*args)
+
     with jax.set_mesh(mesh):
-        found = jax.jit(both(SPREADS[spread](mix, mesh)))(put(ROWS, mesh, "i"), put(W, mesh))
-    assert_close(found, expected)
+        assert_close(derivatives(mix), derivatives(mix_in_jax))
 
 
 @pytest.mark.parametrize("spread", ["shard_map", "vmap"])

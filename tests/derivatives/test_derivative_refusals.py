@@ -1,4 +1,4 @@
-"""What has no right derivative is refused when it is traced, with its place and what to do."""
+"""What has no right derivative is refused before it runs, with its place and what to do."""
 
 import functools
 import re
@@ -61,7 +61,7 @@ def reverse(f, x):
 
 def refusal(mode, f, x=X):
     with pytest.raises(jx.SignatureError) as caught:
-        jax.eval_shape(functools.partial(mode, f), x)
+        jax.jit(functools.partial(mode, f)).lower(x)
     return str(caught.value)
 
 
@@ -70,7 +70,7 @@ def calling(name):
     return lambda x: kernel(x, jx.Out(64, np.int32, fill=0), jx.Out(x, fill=0), grid=2, block=32)[1]
 
 
-# Forward mode too runs the kernel a second time, since the results come from the untouched one.
+# Forward mode too may run the kernel a second time, as `jax.linearize` does.
 @pytest.mark.parametrize("mode", [forward, reverse])
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_refusal_names_the_instruction_and_its_line(name, mode):

@@ -68,6 +68,7 @@ class Derived(NamedTuple):
     # among the derived plan's results. The others are zero.
     outputs: Mapping[int, int]
     overflow: int | None  # the result that is not zero if the tape was too short
+    values: tuple[int, ...]  # the positions of the original's results, if it computes them too
 
 
 @cached_while_alive
@@ -88,14 +89,14 @@ def varied_results(plan: LaunchPlan, varied: tuple[bool, ...]) -> tuple[bool, ..
 
 
 @cached_while_alive
-def tangent_plan(plan: LaunchPlan, varied: tuple[bool, ...]) -> Derived:
+def tangent_plan(plan: LaunchPlan, varied: tuple[bool, ...], with_values: bool = False) -> Derived:
     results = {
         i: at for i, at in _positions(plan, plan.results).items() if _is_output(plan.buffers[i])
     }
     with _refusing(plan):
-        derivative = tangent_kernel(_question(plan, varied), results)
+        derivative = tangent_kernel(_question(plan, varied), results, with_values=with_values)
         seeds = _positions(plan, plan.operands, varied)
-        return _derived(plan, derivative, "tangent", seeds, results)
+        return _derived(plan, derivative, "tangent", seeds, results, with_values=with_values)
 
 
 @cached_while_alive
@@ -159,6 +160,7 @@ def _question(plan: LaunchPlan, varied: tuple[bool, ...]) -> Question:
             None if is_symbolic(buffer.nbytes) else buffer.nbytes,
             float_format,
             index in has_tangent,
+            not buffer.is_result,
             buffer.is_returned,
             buffer.is_workspace or (is_typed and not float_format),
         )
@@ -213,6 +215,8 @@ def _derived(
     kind: Literal["tangent", "adjoint"],
     seeds: Mapping[int, int],
     outputs: Mapping[int, int],
+    *,
+    with_values: bool = False,
 ) -> Derived:
     """`seeds` and `outputs` give a position for the index of each buffer that has one."""
     count = len(plan.kernel.entry.params)
@@ -227,15 +231,18 @@ def _derived(
     again = derivative.with_maths_calls
     kernel = replace(kernel, with_maths_calls=lambda: again)
 
-    buffers, feeds = [], {}
+    buffers, feeds, values = [], {}, []
     params = bytearray(plan.params + bytes(POINTER_BYTES * len(added)))
     operands = _positions(plan, plan.operands)
     has_tables = any(each.table for each in plan.buffers)  # whose entries go by index
     for index, buffer in enumerate(plan.buffers):
         starts = (Pointer(f) for f, e in added.items() if (e.role, e.array) == ("array", index))
         buffer = buffer._replace(pointers=(*buffer.pointers, *starts))
-        if index in derivative.used | derivative.compared or has_tables or buffer.has_tensor_map:
-            buffers.append(_as_primal(buffer, index, derivative))
+        is_value = with_values and buffer.is_result
+        is_used = index in derivative.used | derivative.compared
+        if is_value or is_used or has_tables or buffer.has_tensor_map:
+            buffers.append(buffer if is_value else _as_primal(buffer, index, derivative))
+            values += [buffer] * is_value
             feeds[buffers[-1]] = Feed("primal", operands.get(index, 0))
             continue
         for field, addend, *_ in buffer.pointers:
@@ -293,9 +300,8 @@ def _derived(
     )
     results = {position: derived.results.index(buffer) for position, buffer in found.items()}
     overflow = results.pop(-1, None)
-    return Derived(
-        derived, tuple(feeds.get(b, Feed("fill", 0)) for b in derived.operands), results, overflow
-    )
+    fed = tuple(feeds.get(buffer, Feed("fill", 0)) for buffer in derived.operands)
+    return Derived(derived, fed, results, overflow, tuple(map(derived.results.index, values)))
 
 
 def _as_primal(buffer: Buffer, index: int, derivative: Derivative) -> Buffer:

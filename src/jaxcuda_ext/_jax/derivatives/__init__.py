@@ -1,5 +1,5 @@
 """The derivatives of a launch. Importing this registers their rules with JAX."""
 
-from jaxcuda_ext._jax.derivatives.rules import derivative_p
+from jaxcuda_ext._jax.derivatives.forward import joint_p
 
-__all__ = ["derivative_p"]
+__all__ = ["joint_p"]

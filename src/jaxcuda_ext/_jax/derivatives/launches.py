@@ -35,6 +35,25 @@ def evaluate(*arrays: jax.Array, plan: LaunchPlan, term: Term) -> list[jax.Array
         adjoint = adjoint_of(plan, term)
         found, overflowed = _through(adjoint, operands, cotangent, directions, plan.poison)
 
+    results = _wanted(found, plan, term)
+    return results if overflowed is None else [jnp.where(overflowed, jnp.nan, x) for x in results]
+
+
+def evaluate_with_values(*arrays: jax.Array, plan: LaunchPlan, term: Term) -> list[jax.Array]:
+    """The launch's results, and then a first derivative's, from one launch."""
+    (operands, (group,)), (direction,) = term.split(arrays), term.given
+    derived = plan_with_values(plan, term)
+    fed = _fed(derived, operands, dict(zip(direction.positions, group, strict=True)))
+    results = _along((), derived.plan, fed, None)
+    found = {position: results[at] for position, at in derived.outputs.items()}
+    return [*(results[at] for at in derived.values), *_wanted(found, plan, term)]
+
+
+def plan_with_values(plan: LaunchPlan, term: Term) -> Derived:
+    return tangent_plan(plan, mask_of(term.given[0].positions, len(plan.operands)), True)
+
+
+def _wanted(found: _Sparse, plan: LaunchPlan, term: Term) -> list[jax.Array]:
     results = []
     for position, buffer in zip(term.wanted.positions, term.wanted.buffers(plan), strict=True):
         shape, dtype = real_form(buffer)
@@ -42,7 +61,7 @@ def evaluate(*arrays: jax.Array, plan: LaunchPlan, term: Term) -> list[jax.Array
             result = found[position].reshape(-1)[: math.prod(shape)].reshape(shape).astype(dtype)
         else:
             result = jnp.zeros(shape, dtype)
-        results.append(result if overflowed is None else jnp.where(overflowed, jnp.nan, result))
+        results.append(result)
     return results
 
 
@@ -80,13 +99,7 @@ def _through(
     """A derived plan's outputs, along the directions, and whether its tape overflowed."""
     if not derived.outputs:
         return {}, None
-    fed = []
-    for (kind, position), buffer in zip(derived.feeds, derived.plan.operands, strict=True):
-        if kind == "seed":
-            flat = seeds[position].reshape(-1).astype(buffer.dtype)
-            fed.append(jnp.pad(flat, (0, math.prod(buffer.shape) - flat.size)))
-        else:
-            fed.append(operands[position] if kind == "primal" else filled(buffer))
+    fed = _fed(derived, operands, seeds)
     primals = [
         (at, feed.position) for at, feed in enumerate(derived.feeds) if feed.kind == "primal"
     ]
@@ -97,3 +110,14 @@ def _through(
         return outputs, None
     values = _along((), derived.plan, fed, poison) if directions else results
     return outputs, values[derived.overflow].reshape(()) != 0
+
+
+def _fed(derived: Derived, operands: Sequence[jax.Array], seeds: _Sparse) -> list[jax.Array]:
+    fed = []
+    for (kind, position), buffer in zip(derived.feeds, derived.plan.operands, strict=True):
+        if kind == "seed":
+            flat = seeds[position].reshape(-1).astype(buffer.dtype)
+            fed.append(jnp.pad(flat, (0, math.prod(buffer.shape) - flat.size)))
+        else:
+            fed.append(operands[position] if kind == "primal" else filled(buffer))
+    return fed

@@ -1,4 +1,4 @@
-"""The JVP of a launch, and the primitive that stands for its derivatives until they are lowered.
+"""The primitive that stands for a launch's derivatives until they are lowered.
 
 A derivative's kernel is built only if the program still needs it by then, so `jax.grad`, which
 transposes a tangent, never builds the tangent's kernel. The primitive takes the launch's operands
@@ -7,7 +7,7 @@ the conversions outside see to complex conjugates, and sum half gradients in flo
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,15 +18,14 @@ from jax.interpreters import ad, batching, mlir
 from jaxcuda_ext._jax import sharding
 from jaxcuda_ext._jax.batched import batch_sizes, whole_types
 from jaxcuda_ext._jax.derivatives.launches import adjoint_of, evaluate
-from jaxcuda_ext._jax.derivatives.terms import Factor, Term, mask_of, real_form
+from jaxcuda_ext._jax.derivatives.terms import Factor, Term, real_form
 from jaxcuda_ext._jax.primitive import (
     batch,
     invalid_value_in,
-    launch_p,
     refuse_transpose,
     under_checked,
 )
-from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped, varied_results
+from jaxcuda_ext._plan import Buffer, LaunchPlan, Mapped
 
 derivative_p = Primitive("cuda_kernel_derivative")
 derivative_p.multiple_results = True
@@ -37,40 +36,15 @@ def _bind(plan: LaunchPlan, term: Term, arrays: Sequence[Any], mapped: Sequence[
     return derivative_p.bind(*arrays, plan=under_checked(plan), term=term, mapped=tuple(mapped))
 
 
-def _launch_jvp(
-    operands: Sequence[Any], tangents: Sequence[Any], *, plan: LaunchPlan, mapped: Mapped
-) -> tuple[Any, Any]:
-    direction, seeds = _direction(plan, tangents)
-    varied = _varied(plan, direction)
-    results = launch_p.bind(*operands, plan=plan, mapped=mapped)
-    found = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
-    if varied.positions:
-        levels = [*mapped, *(mapped[position] for position in direction.positions)]
-        reals = _bind(plan, Term((direction,), varied), [*operands, *seeds], levels)
-        for position, each in zip(varied.positions, reals, strict=True):
-            found[position] = _from_reals(each, results[position].dtype)
-    return results, found
-
-
-def _direction(plan: LaunchPlan, tangents: Sequence[Any]) -> tuple[Factor, list[jax.Array]]:
+def direction_of(plan: LaunchPlan, tangents: Sequence[Any]) -> tuple[Factor, list[jax.Array]]:
     """The operands' tangents that are not known to be zero."""
     pairs = enumerate(zip(plan.operands, tangents, strict=True))
-    active = {at: t for at, (buffer, t) in pairs if _holds_floats(buffer) and not _is_zero(t)}
+    active = {at: t for at, (buffer, t) in pairs if holds_floats(buffer) and not _is_zero(t)}
     reals = map(_as_reals, active.values(), (plan.operands[at] for at in active))
     return Factor(is_cotangent=False, positions=tuple(active)), list(reals)
 
 
-def _varied(plan: LaunchPlan, direction: Factor) -> Factor:
-    """The results that get a tangent. Raises if the kernel cannot be differentiated."""
-    results = plan.results
-    if not (direction.positions and any(each.is_returned for each in results)):
-        return Factor(is_cotangent=True, positions=())
-    varied = varied_results(plan, mask_of(direction.positions, len(plan.operands)))
-    kept = (at for at, each in enumerate(results) if each.is_returned and _holds_floats(each))
-    return Factor(is_cotangent=True, positions=tuple(at for at in kept if varied[at]))
-
-
-def _holds_floats(buffer: Buffer) -> bool:
+def holds_floats(buffer: Buffer) -> bool:
     return jnp.issubdtype(buffer.dtype, jnp.inexact) and 0 not in buffer.shape
 
 
@@ -85,13 +59,7 @@ def _as_reals(tangent: jax.Array, buffer: Buffer) -> Any:
     return jax.lax.convert_element_type(tangent, real_form(buffer)[1])
 
 
-def _from_reals(reals: jax.Array, dtype: Any) -> Any:
-    if jnp.issubdtype(dtype, jnp.complexfloating):
-        return jax.lax.complex(*jnp.unstack(reals, axis=-1))
-    return reals.astype(dtype)
-
-
-def _jvp(
+def derivative_jvp(
     arrays: Sequence[Any], tangents: Sequence[Any], *, plan: LaunchPlan, term: Term, mapped: Mapped
 ) -> tuple[Any, Any]:
     """The product rule: one part for each factor that varies, and one for the operands."""
@@ -100,7 +68,7 @@ def _jvp(
     operand_tangents, group_tangents = term.split(tangents)
     parts = []
 
-    direction, seeds = _direction(plan, operand_tangents)
+    direction, seeds = direction_of(plan, operand_tangents)
     if direction.positions:
         levels = [*mapped, *(mapped[position] for position in direction.positions)]
         higher = term._replace(given=(*term.given, direction))
@@ -170,12 +138,14 @@ def _joined(
     return [*operands, *(item for group in swapped for item in group)]
 
 
-def _types(*arrays: Any, plan: LaunchPlan, term: Term, mapped: Mapped) -> Any:
+def derivative_types(*arrays: Any, plan: LaunchPlan, term: Term, mapped: Mapped) -> Any:
     return whole_types(arrays, mapped, map(real_form, term.wanted.buffers(plan)))
 
 
-def _expanded(*arrays: jax.Array, plan: LaunchPlan, term: Term, mapped: Mapped) -> Any:
-    function = functools.partial(evaluate, plan=plan, term=term)
+def for_each_member(
+    compute: Callable[..., Any], *arrays: jax.Array, plan: LaunchPlan, term: Term, mapped: Mapped
+) -> Any:
+    function = functools.partial(compute, plan=plan, term=term)
     for level in reversed(range(len(batch_sizes(arrays, mapped)))):
         function = jax.vmap(function, tuple(0 if each[level] else None for each in mapped))
     return function(*arrays)
@@ -199,10 +169,9 @@ def _run(*arrays: jax.Array, plan: LaunchPlan, term: Term, mapped: Mapped) -> An
     return results
 
 
-ad.primitive_jvps[launch_p] = _launch_jvp
 derivative_p.def_impl(_run)
-derivative_p.def_abstract_eval(_types)
+derivative_p.def_abstract_eval(derivative_types)
 batching.primitive_batchers[derivative_p] = functools.partial(batch, derivative_p)
-ad.primitive_jvps[derivative_p] = _jvp
+ad.primitive_jvps[derivative_p] = derivative_jvp
 ad.primitive_transposes[derivative_p] = _transpose
-mlir.register_lowering(derivative_p, mlir.lower_fun(_expanded, multiple_results=True))
+mlir.register_lowering(derivative_p, mlir.lower_fun(functools.partial(for_each_member, evaluate)))

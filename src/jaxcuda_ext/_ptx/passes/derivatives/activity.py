@@ -147,6 +147,8 @@ class Tangents:
                     self._store(step, use, arena)
                 elif self.marks.get(arena):
                     self._load(step, use, arena)
+                for lane in (x for each in written_by(step) for x in lanes_of(each) if use.stores):
+                    self._add(lane, self._mangle(step, self.marks[arena]))
             return
         if step not in self.links:
             if not self._all(lane for each in read_by(step) for lane in lanes_of(each)):
@@ -312,7 +314,7 @@ def _rounds_to_float(step: Instruction) -> bool:
 
 def _loses_tangent(step: Instruction, is_access: bool, label: str) -> NotRewritableError:
     if step.opcode in ("atom", "red"):
-        how = "an atomic other than an atomicAdd of its type"
+        how = "an atomic's result, or an atomic other than an atomicAdd of its type"
     elif is_access or (isa.is_float(step) and step.opcode != "call" and float_links(step)):
         how = "an instruction that takes its bits as another type"
     elif isa.is_float(step) or step.opcode == "call":

@@ -47,7 +47,7 @@ class NodeReverser:
         # Old code has a warp go through volatile memory in step, with no barrier.
         self._is_in_lockstep = any(study.uses[step].is_ordered for step in self._accesses)
         self._exits_split_warps = any(
-            study.variation.of(node.condition, node) & LANE_BITS
+            (study.variation.of(node.condition, node) | study.variation.of_node[node]) & LANE_BITS
             for node in program.whole.nodes
             if any(each.stops for each in node.successors)
         )

@@ -32,6 +32,7 @@ class ArrayUse(NamedTuple):
     nbytes: int | None  # None if it is symbolic
     format: str | None  # that of its floats, such as "f32", if JAX holds derivatives for it
     is_varied: bool  # whether it has a tangent when the kernel starts
+    is_input: bool  # whether the kernel gets the caller's own memory
     is_returned: bool
     is_workspace: bool  # whether later launches may read its bytes in any way
 
@@ -95,13 +96,33 @@ class Arenas:
         self.symbols = frozenset(each for each in self.by_origin if isinstance(each, str))
 
     def touched_by(self, access: Instruction, analysis: Propagation) -> tuple[Arena, ...]:
-        address = analysis.value_of(access, isa.memory_operands(access)[0][0])
+        found = self._pointed_to(access, isa.memory_operands(access)[0][0], analysis)
+        if found is not None:
+            return found
         space = isa.state_space(access)
-        if address.form is Form.ADDRESS:
-            found = {self.by_origin.get(origin) for origin in address.origins}
-            return tuple(arena for arena in self.all if arena in found)
         spaces = [space] if space else ["global", "shared", "local", "const"]
         return tuple(arena for arena in self.all if arena.space in spaces)
+
+    def are_compared_by(self, step: Instruction, analysis: Propagation) -> bool:
+        """Whether its result depends on where one array lies in relation to another."""
+        if step.opcode not in ("setp", "set", "sub", "xor"):
+            return False
+        first, second = (self._pointed_to(step, each, analysis) for each in step.operands[1:3])
+        if not (first and second) or first == second:
+            return False
+        if {"eq", "ne"}.isdisjoint(step.modifiers):
+            return True
+        # Only inputs can be one and the same array.
+        return all(any(a.use and a.use.is_input for a in each) for each in (first, second))
+
+    def _pointed_to(
+        self, step: Instruction, operand: Operand, analysis: Propagation
+    ) -> tuple[Arena, ...] | None:
+        value = analysis.value_of(step, operand)
+        if value.form is not Form.ADDRESS:
+            return None
+        found = {self.by_origin.get(origin) for origin in value.origins}
+        return tuple(arena for arena in self.all if arena in found)
 
 
 def memory_use(access: Instruction, arenas: tuple[Arena, ...]) -> MemoryStep:

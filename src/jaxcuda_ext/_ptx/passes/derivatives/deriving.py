@@ -10,10 +10,11 @@ from jaxcuda_ext._ptx.passes.derivatives.arenas import Arena
 from jaxcuda_ext._ptx.passes.derivatives.code import Code, as_blocks
 from jaxcuda_ext._ptx.passes.derivatives.finishing import finished
 from jaxcuda_ext._ptx.passes.derivatives.linking import with_maths
+from jaxcuda_ext._ptx.passes.derivatives.preparing import is_printing
 from jaxcuda_ext._ptx.passes.derivatives.shadows import Extra, Shadows, aligned
 from jaxcuda_ext._ptx.passes.derivatives.study import Question, Study
 from jaxcuda_ext._ptx.passes.derivatives.tangent import write_tangent
-from jaxcuda_ext._ptx.passes.editing import op
+from jaxcuda_ext._ptx.passes.editing import NotRewritableError, op
 
 _TUNING = (".maxntid", ".reqntid", ".maxnreg", ".minnctapersm", ".maxnctapersm")
 
@@ -36,12 +37,19 @@ def varied_arrays(question: Question) -> frozenset[int]:
     )
 
 
-def tangent_kernel(question: Question, results: Collection[int]) -> Derivative:
-    """Its shadows start as the arrays' tangents, and those of `results` end as theirs."""
+def tangent_kernel(
+    question: Question, results: Collection[int], *, with_values: bool
+) -> Derivative:
+    """Its shadows start as the arrays' tangents, and those of `results` end as theirs.
+
+    `with_values`, it also does all that the kernel does.
+    """
     study = Study(question)
+    if with_values and any(map(is_printing, study.program.steps)):
+        raise NotRewritableError("it prints")
     study.focus(results, is_reversed=False)
     shadows = Shadows(study)
-    return _derivative(study, shadows, *write_tangent(study, shadows))
+    return _derivative(study, shadows, *write_tangent(study, shadows, with_values=with_values))
 
 
 def adjoint_kernel(

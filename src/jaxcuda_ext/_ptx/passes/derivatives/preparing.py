@@ -65,6 +65,10 @@ def check_instruction(step: Instruction) -> None:
             raise refusal(step, f"it calls {name}, which cannot be inlined")
 
 
+def is_printing(step: Instruction) -> bool:
+    return step.opcode == "call" and isa.call_parts(step)[1] == Symbol("vprintf")
+
+
 def simplified(
     editor: Editor, old: Instruction, analysis: Propagation, dynamic_bytes: int | None
 ) -> Iterator[Instruction]:

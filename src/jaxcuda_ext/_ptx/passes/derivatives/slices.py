@@ -6,6 +6,7 @@ from jaxcuda_ext._ptx.ir import Instruction, Register, named_in
 from jaxcuda_ext._ptx.passes.derivatives.code import Code, hint, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node
+from jaxcuda_ext._ptx.passes.derivatives.preparing import is_printing
 from jaxcuda_ext._ptx.passes.derivatives.program import read_by
 from jaxcuda_ext._ptx.passes.derivatives.study import Study
 
@@ -116,12 +117,12 @@ class Slice:
                     raise refusal(
                         store, f"{_RUNS_AGAIN} needs what an atomic left, which may change"
                     )
-        is_clock = any(each.name.startswith(_CHANGING) for each in named_in(step.operands))
+        for special in (x.name for x in named_in(step.operands) if x.name.startswith(_CHANGING)):
+            raise refusal(step, f"{_RUNS_AGAIN} needs {special}, which may change")
+        if step in study.comparing_arrays:
+            raise refusal(step, f"{_RUNS_AGAIN} compares two arrays' addresses, which may change")
         is_apart = hint(step, "active") and not study.attendance.is_full(step)
-        is_printing = step.opcode == "call" and any(
-            e.name == "vprintf" for e in named_in(step.operands)
-        )
-        if is_clock or is_apart or is_printing or step.opcode == "elect":
+        if is_apart or is_printing(step) or step.opcode == "elect":
             raise refusal(step, f"{_RUNS_AGAIN} needs a value that depends on when threads run")
 
 

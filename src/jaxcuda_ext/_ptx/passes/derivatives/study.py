@@ -45,11 +45,12 @@ class Study:
     """Making one finds the tangents. `focus` then prepares for one derivative."""
 
     def __init__(self, question: Question) -> None:
-        self.question, self.namer = question, Namer("")
-        name, launch = question.kernel, question.launch
+        self.question, name, launch = question, question.kernel, question.launch
         module = with_calls_inlined(question.module, name)
         self.module = module.with_functions(with_plain_copies(module, module.functions[name]))
         self.kernel = self.module.functions[name]
+        # Each derivative adds parameters, so a further one makes up other names.
+        self.namer = Namer(f"{len(self.kernel.params)}_")
         self.arenas = Arenas(self.module, self.kernel, question.arrays, question.dynamic_bytes)
         analysis = Propagation(self.module, name, launch._replace(symbols=self.arenas.symbols))
         for step in analysis.reached:
@@ -57,6 +58,7 @@ class Study:
 
         editor, blocks, touched = Editor(self.module, self.kernel), [], {}
         decided: dict[Instruction, bool] = {}
+        comparing = set()
         for block in self.kernel.body.blocks:
             steps = []
             for old in block.instructions:
@@ -64,6 +66,8 @@ class Study:
                     steps.append(new := replace(new, line=old.line, location=old.location))
                     if new.opcode in ACCESSES:
                         touched[new] = self.arenas.touched_by(old, analysis)
+                    if not question.is_derived and self.arenas.are_compared_by(old, analysis):
+                        comparing.add(new)
                     if new.guard and analysis.value_of(old, new.guard).number == 1:
                         decided[new] = True
             blocks.append(replace(block, instructions=tuple(steps)))
@@ -81,6 +85,7 @@ class Study:
         self.uses = {
             s: memory_use(s, touched[old]) for s, old in original.items() if old in touched
         }
+        self.comparing_arrays = {step for step, old in original.items() if old in comparing}
         self.tangents = Tangents(self.program, self.arenas.all, self.uses, question.library)
 
     def focus(self, results: Collection[int], *, is_reversed: bool) -> None:
@@ -88,12 +93,13 @@ class Study:
         wanted = [arena for arena in self.arenas.all if arena.array in results]
         self.active = self.tangents.needed_for(wanted)
         let_idle_threads_exit(
-            self.program, self._has_effect, lambda s: is_reversed and self._passes_on_tangent(s)
+            self.program, self._has_effect, lambda s: is_reversed and self._is_owed_backwards(s)
         )
         whole = self.program.whole
         self.control, self._reach = Control(whole), Reach(whole)
         self.variation = Variation(self.program, self.integers, self.control, self.uses)
         self.attendance = Attendance(self.integers, self.control, self.variation)
+        self.attendance.check_pairing()
         self._order = {step: number for number, step in enumerate(self.program.steps)}
         waits = (s for s in self.program.steps if is_barrier(s) or s.opcode == "bar")
         self._is_in_step = all(map(self.attendance.is_full, waits))
@@ -110,6 +116,11 @@ class Study:
         if use.changes_memory and not use.is_atomic:
             return bool(arenas)  # Even a constant takes the place of what had a tangent.
         return any(lane in self.active for a in arenas for lane in self.tangents.slots(use, a))
+
+    def is_visible(self, step: Instruction) -> bool:
+        """Whether it writes one of the launch's arrays."""
+        use = self.uses.get(step)
+        return bool(use and use.stores and any(arena.use for arena in use.arenas))
 
     def stores_before(self, load: Instruction) -> Iterator[Instruction]:
         """Those whose value the load may get."""
@@ -162,7 +173,9 @@ class Study:
             return use.changes_memory
         return is_barrier(step) or is_warp_wide(step) or self.program.node_of[step].stops
 
-    def _passes_on_tangent(self, step: Instruction) -> bool:
+    def _is_owed_backwards(self, step: Instruction) -> bool:
+        """Whether a thread that has run it is needed in the pass backwards."""
         if use := self.uses.get(step):
             return use.stores and self.is_active_access(step)
-        return step.opcode == "shfl" and bool(self.links_of(step))
+        may_be_replayed = self.program.node_of[step].scope.parent is not None
+        return is_warp_wide(step) and (may_be_replayed or bool(self.links_of(step)))

@@ -13,7 +13,9 @@ from jaxcuda_ext._ptx.passes.derivatives.slices import Slice, values_read
 from jaxcuda_ext._ptx.passes.derivatives.study import Study
 
 
-def write_tangent(study: Study, shadows: Shadows) -> tuple[Code, set[Instruction]]:
+def write_tangent(
+    study: Study, shadows: Shadows, *, with_values: bool
+) -> tuple[Code, set[Instruction]]:
     """The derivative's code, and the kernel's own steps that it still runs."""
     writer = _TangentWriter(study, shadows)
     added = {step: writer.for_step(step) for step in study.program.steps}
@@ -22,6 +24,8 @@ def write_tangent(study: Study, shadows: Shadows) -> tuple[Code, set[Instruction
     for step, extra in added.items():
         if extra.items:
             kept.add(study.program.node_of[step], *values_read(study, extra))
+    if with_values:
+        kept.add(*filter(study.is_visible, study.program.steps))
     code = Code(study.namer)
 
     def write_node(node: Node) -> None:

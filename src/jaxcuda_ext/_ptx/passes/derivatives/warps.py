@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from jaxcuda_ext._ptx.ir import Instruction, Operand, Register
-from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS, WARP_SIZE
+from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, LANE_BITS, WARP_SIZE, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node
 from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
@@ -34,6 +34,16 @@ class Attendance:
         if is_barrier(step):
             return not self._variation.of_node[self._program.node_of[step]]
         return not self._splits(step)
+
+    def check_pairing(self) -> None:
+        """From sm_70, lanes on the two sides of a branch may wait for each other there."""
+        sides: dict[Node, list[bool]] = {}
+        for step in filter(is_warp_wide, self._program.steps):
+            for branch in self._splits(step):
+                node = self._program.node_of[step]
+                ways = [self._needs_edge(node, branch, each) for each in branch.successors]
+                if sides.setdefault(branch, ways) != ways:
+                    raise refusal(step, "lanes of a warp may meet from two sides of a branch")
 
     def lanes_present(self, step: Instruction) -> int | None:
         """A mask of those that come, if that is all the same ones in any warp where one does."""
