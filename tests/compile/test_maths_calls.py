@@ -37,7 +37,7 @@ def calls_in(module, symbol):
 
 
 def calls(kernel):
-    return calls_in(kernel.with_maths_calls(), kernel.entry.symbol)
+    return calls_in(kernel.with_maths_calls(True), kernel.entry.symbol)
 
 
 def mnemonics(module, symbol):
@@ -60,7 +60,7 @@ def test_every_overload_is_a_call(compiler, scope):
             )
     kernel = compiled("\n".join(lines), "k_expf", compiler=compiler)
     assert calls(kernel) == ["expf"]
-    module = kernel.with_maths_calls()
+    module = kernel.with_maths_calls(True)
     assert len(module.kernels) > 70
     for symbol in module.kernels:
         found = mnemonics(module, symbol)
@@ -121,7 +121,7 @@ def test_the_source_keeps_its_meaning(compiler):
     unit = SourceUnit(OWN_NAMES, compiler=compiler, options=["--use_fast_math"])
     instance = unit.kernel("instance<double>", ARCH)
     assert calls(instance) == ["log"]
-    module = instance.with_maths_calls()
+    module = instance.with_maths_calls(True)
     assert module.variables.keys() >= {"_ZN3own4normE", "_ZN3own2y1E"}
     found = {
         unqualified(demangle_kernel(name).name): calls_in(module, name) for name in module.kernels
@@ -142,10 +142,10 @@ def test_a_function_that_the_source_replaces_stays_its_own():
     assert calls(kernel) == ["expf"]
 
 
-def test_the_untouched_code_stands_in_if_the_second_compilation_fails(caplog):
+def test_there_is_none_if_the_second_compilation_fails(caplog):
     caplog.set_level("DEBUG", logger="jaxcuda_ext")
     kernel = compiled("int __jx_call_exp;\n__global__ void k(float* p) { *p = expf(*p); }")
-    assert kernel.with_maths_calls() is kernel.ir
+    assert kernel.with_maths_calls(True) is None
     assert "cannot be kept as calls" in caplog.text
 
 
@@ -156,7 +156,7 @@ SCALED = "__global__ void k(float a, float* p) {\n  *p = a * expf(*p);\n}"
 def test_it_is_compiled_once_and_only_when_asked_for(compiler, compilations):
     kernel = compiled(SCALED, compiler=compiler)
     assert compilations() == 1
-    assert kernel.with_maths_calls() is kernel.with_maths_calls()
+    assert kernel.with_maths_calls(True) is kernel.with_maths_calls(True)
     assert compilations() == 1
     assert calls(compiled(SCALED, compiler=compiler)) == ["expf"]
     assert compilations() == 0
@@ -165,7 +165,7 @@ def test_it_is_compiled_once_and_only_when_asked_for(compiler, compilations):
 @pytest.mark.parametrize("options", [[], ["-G"]])
 def test_a_call_has_its_line(options):
     kernel = compiled(SCALED, options=options)
-    body = kernel.with_maths_calls().kernels[kernel.entry.symbol].body
+    body = kernel.with_maths_calls(True).kernels[kernel.entry.symbol].body
     (place,) = (each.location for each in body.instructions if each.mnemonic == "call")
     while place.inlined_at:
         place = place.inlined_at
@@ -178,9 +178,9 @@ def test_a_rewrite_follows_or_drops_it():
     assert PtxUnit(kernel.ptx).kernel("k", ARCH).with_maths_calls is None
     traced = loading_scalars(kernel, (ScalarLoad(Field(0, 0, 4), 0, 0, "u32", False),), ())
     assert calls(traced) == ["expf"]
-    assert len(traced.with_maths_calls().kernels[kernel.entry.symbol].params) == 3
+    assert len(traced.with_maths_calls(True).kernels[kernel.entry.symbol].params) == 3
 
-    dropped = weakref.ref(kernel), weakref.ref(kernel.with_maths_calls())
+    dropped = weakref.ref(kernel), weakref.ref(kernel.with_maths_calls(True))
     del kernel, traced
     gc.collect()
     assert [each() for each in dropped] == [None, None]
@@ -202,7 +202,7 @@ def test_linked_files_keep_their_calls():
     files = [SourceUnit(text, may_link=True) for text in (caller, STEP)]
     kernel = FilesUnit(files).kernel("k", ARCH)
     assert sorted(calls(kernel)) == ["logf", "sinf"]
-    assert kernel.with_maths_calls().variables.keys() <= kernel.ir.variables.keys()
+    assert kernel.with_maths_calls(True).variables.keys() <= kernel.ir.variables.keys()
 
 
 def host_object(text, number, options):

@@ -13,6 +13,7 @@ import jaxcuda_ext as jx
 from jaxcuda_ext._jax.derivatives import launches
 
 from support import deviceless
+from support.process import run_python
 
 module = jx.Module.from_source("""
 #include <cuda_bf16.h>
@@ -226,8 +227,7 @@ def test_forward_mode_is_one_launch():
     assert lowered.as_text().count("jaxcuda_ext_launch") == 1
 
 
-@pytest.mark.parametrize("prints", ["false", "true"])
-def test_forward_mode_keeps_what_only_the_kernel_itself_can_do(prints, capfd):
+def take_tickets(prints):
     def noisy(x):
         outputs = jx.Out(x), jx.Out(4, jnp.int32), jx.Scratch(1, jnp.int32, fill=0)
         return module.kernel(f"take_tickets<{prints}>")(x, *outputs, grid=1, block=4)
@@ -235,7 +235,13 @@ def test_forward_mode_keeps_what_only_the_kernel_itself_can_do(prints, capfd):
     (y, tickets), (tangent, _) = jax.jit(lambda x: jax.jvp(noisy, (x,), (W,)))(X)
     assert_close((y, tangent), (X * X, 2 * X * W))
     assert sorted(tickets.tolist()) == [0, 1, 2, 3]
-    assert capfd.readouterr().out.count("ticket") == 4 * (prints == "true")
+
+
+def test_forward_mode_keeps_what_only_the_kernel_itself_can_do():
+    take_tickets("false")
+    # In a process of its own, since C's standard output is buffered.
+    script = f"import runpy; runpy.run_path({__file__!r})['take_tickets']('true')"
+    assert run_python(script).stdout.split() == ["ticket"] * 4
 
 
 def power(n, x, max_steps):

@@ -21,6 +21,7 @@ from jaxcuda_ext._plan.specializing import steering_integers
 from jaxcuda_ext._plan.symbolic import is_symbolic
 from jaxcuda_ext._ptx import (
     ArrayUse,
+    Build,
     Derivative,
     Extra,
     Field,
@@ -29,6 +30,7 @@ from jaxcuda_ext._ptx import (
     NotRewritableError,
     PtxModule,
     Question,
+    RoundingError,
     adjoint_kernel,
     cached_while_alive,
     prune,
@@ -79,7 +81,7 @@ def varied_results(plan: LaunchPlan, varied: tuple[bool, ...]) -> tuple[bool, ..
     )
     with _refusing(plan):
         try:
-            found = varied_arrays(_question(plan, varied))
+            found = varied_arrays(_question(plan, varied, rolled=True))
         except NotRewritableError as reason:
             # As in JAX, an integer that is computed from a float simply has no derivative.
             if not only_integers or isinstance(reason, FloatInIntegersError):
@@ -94,7 +96,9 @@ def tangent_plan(plan: LaunchPlan, varied: tuple[bool, ...], with_values: bool =
         i: at for i, at in _positions(plan, plan.results).items() if _is_output(plan.buffers[i])
     }
     with _refusing(plan):
-        derivative = tangent_kernel(_question(plan, varied), results, with_values=with_values)
+        derivative = tangent_kernel(
+            _question(plan, varied, rolled=False), results, with_values=with_values
+        )
         seeds = _positions(plan, plan.operands, varied)
         return _derived(plan, derivative, "tangent", seeds, results, with_values=with_values)
 
@@ -104,7 +108,11 @@ def adjoint_plan(plan: LaunchPlan, varied: tuple[bool, ...], seeded: tuple[bool,
     """`seeded` says which results have a cotangent."""
     seeds = _positions(plan, plan.results, seeded)
     with _refusing(plan):
-        derivative = adjoint_kernel(_question(plan, varied), seeds, plan.max_steps)
+        try:
+            derivative = adjoint_kernel(_question(plan, varied, rolled=True), seeds, plan.max_steps)
+        except RoundingError:
+            question = _question(plan, varied, rolled=False)
+            derivative = adjoint_kernel(question, seeds, plan.max_steps)
         _check_tape(derivative)
         return _derived(plan, derivative, "adjoint", seeds, _positions(plan, plan.operands, varied))
 
@@ -139,13 +147,13 @@ def _positions(
     return {indices[each]: at for at, each in enumerate(among) if chosen is None or chosen[at]}
 
 
-def _question(plan: LaunchPlan, varied: tuple[bool, ...]) -> Question:
+def _question(plan: LaunchPlan, varied: tuple[bool, ...], *, rolled: bool) -> Question:
     kernel, settings = plan.kernel, plan.settings
     if kernel.ir is None:
         raise NotRewritableError("it is a cubin with no PTX")
     if settings.cooperative:
         raise NotRewritableError("its blocks may exchange data in a cooperative launch")
-    module = _source_of(kernel, constant_symbols(plan.buffers))
+    module, build = _source_of(kernel, constant_symbols(plan.buffers), rolled)
     has_tangent, origins = _positions(plan, plan.operands, varied), origins_of(plan.buffers)
     arrays = []
     for index, buffer in enumerate(plan.buffers):
@@ -176,15 +184,25 @@ def _question(plan: LaunchPlan, varied: tuple[bool, ...]) -> Question:
     dynamic = None if is_symbolic(shared) else shared
     library = functools.partial(maths_function, kernel)
     return Question(
-        module, kernel.entry.symbol, launch, dynamic, tuple(arrays), library, plan.is_derived
+        module,
+        kernel.entry.symbol,
+        launch,
+        dynamic,
+        tuple(arrays),
+        library,
+        "derived" if plan.is_derived else build,
     )
 
 
 @cached_while_alive
-def _source_of(kernel: CompiledKernel, variables: tuple[str, ...]) -> PtxModule:
-    module = kernel.with_maths_calls() if kernel.with_maths_calls else kernel.ir
-    assert module is not None
-    return prune(module, kernel.entry.symbol, variables)
+def _source_of(
+    kernel: CompiledKernel, variables: tuple[str, ...], rolled: bool
+) -> tuple[PtxModule, Build]:
+    assert kernel.ir is not None
+    with_calls = kernel.with_maths_calls(rolled) if kernel.with_maths_calls else None
+    build: Build = "with calls, rolled" if rolled else "with calls"
+    module = prune(with_calls or kernel.ir, kernel.entry.symbol, variables)
+    return module, build if with_calls else "given"
 
 
 def _check_tape(derivative: Derivative) -> None:
@@ -229,7 +247,7 @@ def _derived(
         prune(derivative.module, entry.symbol, constant_symbols(plan.buffers)),
     )
     again = derivative.with_maths_calls
-    kernel = replace(kernel, with_maths_calls=lambda: again)
+    kernel = replace(kernel, with_maths_calls=lambda _: again)
 
     buffers, feeds, values = [], {}, []
     params = bytearray(plan.params + bytes(POINTER_BYTES * len(added)))

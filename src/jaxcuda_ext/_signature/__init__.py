@@ -42,6 +42,7 @@ from jaxcuda_ext._signature.records import (
     ModuleVariable,
     NoValueError,
     ParamSpec,
+    WithMathsCalls,
 )
 from jaxcuda_ext._signature.signatures import (
     check_signature,
@@ -88,6 +89,7 @@ __all__ = [
     "ParamSpec",
     "Probe",
     "ProbedTypes",
+    "WithMathsCalls",
     "assembled_entry",
     "builtin_layout",
     "check_expression",

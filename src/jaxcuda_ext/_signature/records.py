@@ -9,6 +9,9 @@ import numpy as np
 
 from jaxcuda_ext._ptx import PtxModule
 
+# Takes whether to keep loops rolled, and gives None if the compiler fails.
+WithMathsCalls = Callable[[bool], PtxModule | None]
+
 
 class Kind(enum.Enum):
     """What a kernel parameter takes."""
@@ -99,8 +102,6 @@ class CompiledKernel:
     assembler_flags: tuple[str, ...] = ()  # those that made `cubin` from `ptx`
     is_prebuilt: bool = False  # whether the user gave the cubin
     # For derivatives: `ir` as it is when CUDA's maths functions stay calls. Only source has it,
-    # since it asks the compiler. It gives `ir` if that fails.
-    with_maths_calls: Callable[[], PtxModule] | None = field(
-        default=None, compare=False, repr=False
-    )
+    # since it asks the compiler.
+    with_maths_calls: WithMathsCalls | None = field(default=None, compare=False, repr=False)
     maths_flags: tuple[str, ...] = ()  # the compiler's options that change how it rounds

@@ -6,7 +6,7 @@ Nothing is assembled here: a library may hold hundreds of kernels, of which a ca
 import functools
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -55,7 +55,7 @@ from jaxcuda_ext._compile.units import (
 )
 from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._ptx import PtxModule, parse_ptx, prune
-from jaxcuda_ext._signature import CompiledKernel
+from jaxcuda_ext._signature import CompiledKernel, WithMathsCalls
 from jaxcuda_ext._text import encode
 
 CPP_SUFFIXES = (".cpp", ".cc", ".cxx")
@@ -83,7 +83,7 @@ class HostObject:
     code: bytes
     ptx: str
     left_out: dict[str, str]  # why each function or type that is named here did not compile
-    with_maths_calls: Callable[[], PtxModule | None]  # its PTX, as derivatives need it
+    with_maths_calls: WithMathsCalls  # its PTX, as derivatives need it
     linked: LinkedProgram | None = None  # the first relocatable file has all such files' code
 
     @cached_property
@@ -107,7 +107,7 @@ class HostObject:
                     f"{error.args[0].rstrip(':')}. {LINKING_ADVICE}.", error.log
                 ) from None
             assert kernel.ir is not None
-            with_calls = lazy_maths_calls(partial(_alone, whole, symbol), kernel.ir, symbol)
+            with_calls = lazy_maths_calls(whole, kernel.ir, symbol, lambda m: prune(m, symbol))
             return replace(kernel, with_maths_calls=with_calls)
 
         return self._kernels.get(symbol, lambda: replace(assemble(), maths_flags=maths_flags))
@@ -115,11 +115,6 @@ class HostObject:
     @cached_property
     def _kernels(self) -> Memo[CompiledKernel]:
         return Memo()
-
-
-def _alone(whole: Callable[[], PtxModule | None], symbol: str) -> PtxModule | None:
-    module = whole()
-    return prune(module, symbol) if module and symbol in module.kernels else None
 
 
 def compile_object(

@@ -11,7 +11,7 @@ from jaxcuda_ext._compile.units.linking import LinkedProgram
 from jaxcuda_ext._compile.units.source_unit import SourceUnit
 from jaxcuda_ext._compile.units.unit import Memo
 from jaxcuda_ext._errors import CompileError, SignatureError
-from jaxcuda_ext._ptx import PtxModule, parse_ptx, print_ptx
+from jaxcuda_ext._ptx import parse_ptx, print_ptx
 from jaxcuda_ext._signature import (
     CompiledKernel,
     ModuleVariable,
@@ -138,7 +138,7 @@ class FilesUnit:
         assert kernel.with_maths_calls is not None
         others = [file for file in self._files if file is not home]
         modules = [(home.source.filename, kernel.ir)]
-        with_calls: list[Callable[[], PtxModule | None]] = [kernel.with_maths_calls]
+        with_calls = [kernel.with_maths_calls]
         for file in others:
             build = self._ask_relocatable(file, lambda each: each.plain_build(arch))
             modules.append((file.source.filename, build.ir))

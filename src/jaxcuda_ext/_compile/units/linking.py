@@ -1,6 +1,6 @@
 """Links the device code of a module's files, and names what is missing or defined twice."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -21,7 +21,13 @@ from jaxcuda_ext._ptx import (
     reachable,
     unresolved,
 )
-from jaxcuda_ext._signature import CompiledKernel, demangle, demangle_kernel, find_variable
+from jaxcuda_ext._signature import (
+    CompiledKernel,
+    WithMathsCalls,
+    demangle,
+    demangle_kernel,
+    find_variable,
+)
 
 
 class LinkedProgram:
@@ -33,7 +39,7 @@ class LinkedProgram:
     def __init__(
         self,
         files: Sequence[tuple[str, PtxModule]],
-        with_maths_calls: Sequence[Callable[[], PtxModule | None]] = (),
+        with_maths_calls: Sequence[WithMathsCalls] = (),
     ) -> None:
         self._with_maths_calls = cache(partial(_linked_with_calls, files, with_maths_calls))
         self.filenames = [with_plain_names(name) for name, _ in files]
@@ -61,7 +67,7 @@ class LinkedProgram:
         return replace(
             assembled_alone(ir, symbol, ir.target, flags, variables),
             name=name,
-            with_maths_calls=lazy_maths_calls(lambda: alone(with_calls()), ir, symbol),
+            with_maths_calls=lazy_maths_calls(with_calls, ir, symbol, alone),
         )
 
     def variable_symbol(self, kernel: CompiledKernel, name: str) -> str:
@@ -122,9 +128,10 @@ class LinkedProgram:
 
 
 def _linked_with_calls(
-    files: Sequence[tuple[str, PtxModule]], makers: Sequence[Callable[[], PtxModule | None]]
-) -> PtxModule:
-    return link([make() or ir for (_, ir), make in zip(files, makers, strict=True)]).module
+    files: Sequence[tuple[str, PtxModule]], makers: Sequence[WithMathsCalls], rolled: bool
+) -> PtxModule | None:
+    modules = list(filter(None, (make(rolled) for make in makers)))
+    return link(modules).module if len(modules) == len(files) else None
 
 
 def _readable(symbol: str) -> str:

@@ -19,24 +19,26 @@ from jaxcuda_ext._compile.source import (
 from jaxcuda_ext._compile.toolchain import MissingLibraryError, Route
 from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._ptx import NotRewritableError, PtxModule, parse_ptx
-from jaxcuda_ext._signature import CompiledKernel
+from jaxcuda_ext._signature import CompiledKernel, WithMathsCalls
 
 # It stops the unrolling of loops whose length is not a constant, which would only hide their form
-# from the analyses. `#pragma unroll` still counts, and ptxas still unrolls.
+# from the analyses. `#pragma unroll` still counts, and ptxas still unrolls. It also leaves
+# products and sums unfused.
 _KEEP_LOOPS_ROLLED = "--Ofast-compile=min"
 _SETS_OPTIMISATION = re.compile(r"--?(Ofast-compile|Ofc)")
 _QUOTED_FUNCTION = re.compile(r'"(?:::)?(\w+)[("]')
 
 
 def compiled_with_calls(
-    options: Options, compile_ptx: Callable[[Options], str]
+    options: Options, compile_ptx: Callable[[Options], str], rolled: bool
 ) -> PtxModule | None:
     """What `compile_ptx` makes when maths functions stay calls, or None if it fails.
 
     A function that the source defines for itself is left as it is.
     """
     names = MATHS_NAMES
-    flags = [] if any(map(_SETS_OPTIMISATION.match, options.other_flags)) else [_KEEP_LOOPS_ROLLED]
+    is_set = any(map(_SETS_OPTIMISATION.match, options.other_flags))
+    flags = [_KEEP_LOOPS_ROLLED] if rolled and not is_set else []
     while True:
         try:
             return parse_ptx(
@@ -59,28 +61,32 @@ def _defined_twice(error: CompileError) -> Iterable[str]:
 
 
 def lazy_maths_calls(
-    make: Callable[[], PtxModule | None], ir: PtxModule, symbol: str
-) -> Callable[[], PtxModule]:
-    """A kernel's `with_maths_calls`. It gives `ir` unless `make` gives that same kernel."""
+    make: WithMathsCalls,
+    ir: PtxModule,
+    symbol: str,
+    then: Callable[[PtxModule], PtxModule] = lambda module: module,
+) -> WithMathsCalls:
+    """A kernel's `with_maths_calls`: `make` and `then`, if they give a kernel like that in `ir`."""
 
     def layout(module: PtxModule) -> list[tuple[int | None, int]] | None:
         kernel = module.kernels.get(symbol)
         return [(each.size, each.align) for each in kernel.params] if kernel else None
 
     @functools.cache
-    def with_maths_calls() -> PtxModule:
+    def with_maths_calls(rolled: bool) -> PtxModule | None:
         try:
-            module = make()
+            module = make(rolled)
+            module = then(module) if module and symbol in module.kernels else None
         except (CompileError, NotRewritableError) as error:
             cache.logger.debug("maths functions cannot be kept as calls in %s: %s", symbol, error)
-            return ir
-        return module if module and layout(module) == layout(ir) else ir
+            return None
+        return module if module and layout(module) == layout(ir) else None
 
     return with_maths_calls
 
 
 def maths_function(kernel: CompiledKernel, name: str) -> PtxModule:
-    """A module for the function that `kernel.with_maths_calls()` calls as `name`.
+    """A module for the function that `kernel.with_maths_calls` calls as `name`.
 
     It defines `name`, and `{name}_d{i}(arguments..., result)` for each argument that has a
     derivative. If derivatives exist but are not available, it defines `{name}_refused` instead.

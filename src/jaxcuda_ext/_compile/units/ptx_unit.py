@@ -138,7 +138,7 @@ def rewritten_by(
     result = rewritten(kernel, ir)
     if original is None:
         return result
-    following = lazy_maths_calls(lambda: rewrite(original()), ir, kernel.entry.symbol)
+    following = lazy_maths_calls(original, ir, kernel.entry.symbol, rewrite)
     return replace(result, with_maths_calls=following)
 
 

@@ -43,6 +43,7 @@ from jaxcuda_ext._signature import (
     Number,
     ParamSpec,
     ProbedTypes,
+    WithMathsCalls,
     assembled_entry,
     check_name,
     demangle_kernel,
@@ -83,7 +84,7 @@ class _Build:
         return KernelSymbols(symbol for symbol in self.ir.kernels if not is_probe(symbol))
 
     @cached_property
-    def with_maths_calls(self) -> Callable[[], PtxModule | None]:
+    def with_maths_calls(self) -> WithMathsCalls:
         """Holds neither the build nor its cubin."""
         source, route, expressions = self.source, self.route, self.expressions
 

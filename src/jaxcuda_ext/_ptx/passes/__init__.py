@@ -12,10 +12,12 @@ from jaxcuda_ext._ptx.passes.checking import (
 )
 from jaxcuda_ext._ptx.passes.derivatives import (
     ArrayUse,
+    Build,
     Derivative,
     Extra,
     FloatInIntegersError,
     Question,
+    RoundingError,
     adjoint_kernel,
     tangent_kernel,
     varied_arrays,
@@ -34,6 +36,7 @@ __all__ = [
     "RECORD_BYTES",
     "SPECULATIVE",
     "ArrayUse",
+    "Build",
     "Checked",
     "Derivative",
     "Extra",
@@ -44,6 +47,7 @@ __all__ = [
     "MapPlace",
     "NotRewritableError",
     "Question",
+    "RoundingError",
     "ScalarLoad",
     "Word",
     "adjoint_kernel",

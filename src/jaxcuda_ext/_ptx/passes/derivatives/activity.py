@@ -14,12 +14,12 @@ from jaxcuda_ext._ptx.dataflow import bits_of
 from jaxcuda_ext._ptx.ir import Instruction, Register, named_in
 from jaxcuda_ext._ptx.passes.derivatives.arenas import Arena, MemoryStep, MemorySteps
 from jaxcuda_ext._ptx.passes.derivatives.arithmetic import (
-    TO_INTEGER,
     MathsLibrary,
     float_links,
     maths_links,
 )
 from jaxcuda_ext._ptx.passes.derivatives.code import refusal
+from jaxcuda_ext._ptx.passes.derivatives.decisions import is_rounding_to_integer
 from jaxcuda_ext._ptx.passes.derivatives.lanes import (
     FORMAT_BYTES,
     LANE_BYTES,
@@ -181,7 +181,7 @@ class Tangents:
 
     def _mangle(self, step: Instruction, marks: Marks) -> Marks:
         if marks and step.opcode == "cvt" and isa.is_float(step):
-            if not TO_INTEGER.isdisjoint(step.modifiers):
+            if is_rounding_to_integer(step):
                 return frozenset({_ROUNDED})
             if bits_of(step.modifiers[-1]):  # from an integer
                 return frozenset(_spoilers(marks) or [step] * bool(marks - {_ROUNDED}))
@@ -308,8 +308,7 @@ def added_format(atomic: Instruction) -> str | None:
 
 def _rounds_to_float(step: Instruction) -> bool:
     """As `floor` does."""
-    is_rounding = step.opcode == "cvt" and not TO_INTEGER.isdisjoint(step.modifiers)
-    return is_rounding and not any(map(bits_of, step.modifiers))
+    return is_rounding_to_integer(step) and not any(map(bits_of, step.modifiers))
 
 
 def _loses_tangent(step: Instruction, is_access: bool, label: str) -> NotRewritableError:

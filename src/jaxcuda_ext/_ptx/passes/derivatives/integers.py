@@ -183,10 +183,9 @@ class _Counter:
         found = [self._by_search() or self._by_following(), *self._by_distance()]
         return min(filter(None, found), key=lambda t: (not t.is_proven, t.most), default=None)
 
-    def _at(self, iteration: int) -> Callable[[Operand], Affine]:
+    def _at(self, iteration: Affine) -> Callable[[Operand], Affine]:
         carried = {
-            name: self._starts[name] + Affine(stride * iteration)
-            for name, stride in self._strides.items()
+            name: self._starts[name] + iteration * stride for name, stride in self._strides.items()
         }
         return self._integers.in_iteration(self._loop, carried)
 
@@ -195,13 +194,13 @@ class _Counter:
 
     def _by_search(self) -> Trips | None:
         low, high = -1, 0
-        while not self._leaves(self._at(high)):
+        while not self._leaves(self._at(Affine(high))):
             low, high = high, 2 * high + 1
             if high >= _MOST_ITERATIONS:
                 return None
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (low, middle) if self._leaves(self._at(middle)) else (middle, high)
+            low, high = (low, middle) if self._leaves(self._at(Affine(middle))) else (middle, high)
         return Trips(high + 1, True)
 
     def _by_following(self) -> Trips | None:
@@ -220,13 +219,19 @@ class _Counter:
         """For loops that end when two numbers are equal."""
         found = []
         for condition, exit_on in self._tests:
-            test = self._integers.program.writer(condition)
-            ends_on = "eq" if exit_on != condition.negated else "ne"
+            program, is_true = self._integers.program, exit_on != condition.negated
+            test = program.writer(condition)
+            while test and test.mnemonic == "not.pred":
+                test, is_true = program.writer(test.operands[1]), not is_true
+            ends_on = "eq" if is_true else "ne"
             if not test or test.mnemonic[:-4] != f"setp.{ends_on}" or isa.is_float(test):
                 continue
             a, b = test.operands[1:]
-            first, second = (read(a) - read(b) for read in map(self._at, (0, 1)))
-            if not (stride := (second - first).number):
+            later = Unknown(0, _MOST_ITERATIONS)
+            reads = self._at(Affine(0)), self._at(Affine(0, {later: 1}))
+            first, gap = (read(a) - read(b) for read in reads)
+            stride = gap.terms.get(later, 0)
+            if not stride or (gap - first - Affine(0, {later: stride})).number != 0:
                 continue
             distance = first * (-1 if stride > 0 else 1)
             most = -(distance * -1).least() // abs(stride) + 1

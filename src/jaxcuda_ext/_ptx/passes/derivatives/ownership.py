@@ -57,7 +57,7 @@ def may_cross_blocks(
     """
     forms = [integers.of(use.address) for use, _ in (load, store)]
     scopes = (node.scope for _, node in (load, store))
-    if not all(map(integers.is_index, forms, scopes)):
-        return store[0].is_atomic and bool(integers.blocks)
+    if not (store[0].is_atomic or all(map(integers.is_index, forms, scopes))):
+        return False
     steps = ([form.terms.get(block, 0) for form in forms] for block in integers.blocks)
     return any(first != second or not first for first, second in steps)

@@ -19,7 +19,6 @@ from jaxcuda_ext._ptx.passes.derivatives.arenas import ACCESSES
 from jaxcuda_ext._ptx.passes.derivatives.code import ALL_LANES, bit_type, refusal
 from jaxcuda_ext._ptx.passes.editing import Editor, op
 
-_ROUNDINGS = frozenset({"rn", "rz", "rm", "rp"})
 _TENSOR_CORES = frozenset({"mma", "wmma", "wgmma", "ldmatrix", "stmatrix", "movmatrix", "tcgen05"})
 _HINTS = frozenset({"prefetch", "prefetchu", "applypriority", "fence", "membar", "griddepcontrol"})
 _DROPPED_CALLS = ("vprintf", "__assertfail")
@@ -94,12 +93,7 @@ def _is_whole(register: Register) -> bool:
 
 
 def _exact(editor: Editor, old: Instruction, dynamic_bytes: int | None) -> Iterator[Instruction]:
-    is_fusable = old.opcode in ("add", "sub", "mul") and _ROUNDINGS.isdisjoint(old.modifiers)
-    if is_fusable and isa.is_float(old):
-        # ptxas may otherwise fuse it in one copy of the code and not in another, and the two would
-        # then branch differently.
-        yield replace(old, modifiers=("rn", *old.modifiers))
-    elif old.opcode == "activemask":
+    if old.opcode == "activemask":
         # This is the same wherever the warp is known to be together, and elsewhere it is refused.
         yield op("mov.pred", true := editor.register("true", ".pred"), 1)
         vote = op("vote.sync.ballot.b32", old.operands[0], true, ALL_LANES, guard=old.guard)

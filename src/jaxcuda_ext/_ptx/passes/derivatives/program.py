@@ -21,6 +21,7 @@ from jaxcuda_ext._ptx.ir import (
     renamed,
 )
 from jaxcuda_ext._ptx.passes.derivatives.code import Namer, bit_type, refusal
+from jaxcuda_ext._ptx.passes.derivatives.fusing import fuse_products
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope, make_graph, predecessors
 from jaxcuda_ext._ptx.passes.editing import NotRewritableError, op
 
@@ -50,6 +51,7 @@ class Program:
         self.original: dict[Instruction, Instruction] = {}  # what each step was in `body`
         self.junctions: dict[str, Junction] = {}  # by the register that results
         self._rename()
+        self.doubtful = fuse_products(self.whole, namer)
         self.node_of = {step: node for node in self.whole.nodes for step in node.steps}
         self.writers: dict[str, list[Instruction]] = defaultdict(list)
         for step in self.node_of:

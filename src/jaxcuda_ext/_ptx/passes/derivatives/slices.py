@@ -119,6 +119,7 @@ class Slice:
                     )
         for special in (x.name for x in named_in(step.operands) if x.name.startswith(_CHANGING)):
             raise refusal(step, f"{_RUNS_AGAIN} needs {special}, which may change")
+        study.check_decision(step)
         if step in study.comparing_arrays:
             raise refusal(step, f"{_RUNS_AGAIN} compares two arrays' addresses, which may change")
         is_apart = hint(step, "active") and not study.attendance.is_full(step)

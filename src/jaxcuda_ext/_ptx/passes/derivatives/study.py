@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from jaxcuda_ext._ptx import isa
 from jaxcuda_ext._ptx.dataflow import KnownLaunch, Propagation
 from jaxcuda_ext._ptx.ir import Instruction, PtxModule
 from jaxcuda_ext._ptx.passes.derivatives.activity import Tangents
@@ -11,9 +12,14 @@ from jaxcuda_ext._ptx.passes.derivatives.arenas import ACCESSES, Arenas, ArrayUs
 from jaxcuda_ext._ptx.passes.derivatives.arithmetic import MathsLibrary
 from jaxcuda_ext._ptx.passes.derivatives.code import Namer, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control, Reach
+from jaxcuda_ext._ptx.passes.derivatives.decisions import (
+    RoundingError,
+    doubtful_decisions,
+    is_float_equality,
+)
 from jaxcuda_ext._ptx.passes.derivatives.exits import let_idle_threads_exit
 from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
-from jaxcuda_ext._ptx.passes.derivatives.lanes import Link
+from jaxcuda_ext._ptx.passes.derivatives.lanes import Link, lanes_of
 from jaxcuda_ext._ptx.passes.derivatives.linking import with_calls_inlined
 from jaxcuda_ext._ptx.passes.derivatives.ownership import may_cross_blocks
 from jaxcuda_ext._ptx.passes.derivatives.preparing import (
@@ -27,6 +33,8 @@ from jaxcuda_ext._ptx.passes.derivatives.warps import Attendance, is_barrier, is
 from jaxcuda_ext._ptx.passes.editing import Editor
 
 _MOST_FOLDINGS = 4
+# How a module was made. One that was given as PTX has the maths library inlined.
+Build = Literal["given", "with calls", "with calls, rolled", "derived"]
 
 
 class Question(NamedTuple):
@@ -38,7 +46,7 @@ class Question(NamedTuple):
     dynamic_bytes: int | None  # of shared memory; None if symbolic
     arrays: tuple[ArrayUse, ...]
     library: MathsLibrary
-    is_derived: bool  # whether the kernel is itself a derivative
+    build: Build
 
 
 class Study:
@@ -53,7 +61,7 @@ class Study:
         self.namer = Namer(f"{len(self.kernel.params)}_")
         self.arenas = Arenas(self.module, self.kernel, question.arrays, question.dynamic_bytes)
         analysis = Propagation(self.module, name, launch._replace(symbols=self.arenas.symbols))
-        for step in analysis.reached:
+        for step in filter(analysis.reached.__contains__, self.kernel.body.instructions):
             check_instruction(step)
 
         editor, blocks, touched = Editor(self.module, self.kernel), [], {}
@@ -66,7 +74,7 @@ class Study:
                     steps.append(new := replace(new, line=old.line, location=old.location))
                     if new.opcode in ACCESSES:
                         touched[new] = self.arenas.touched_by(old, analysis)
-                    if not question.is_derived and self.arenas.are_compared_by(old, analysis):
+                    if question.build != "derived" and self.arenas.are_compared_by(old, analysis):
                         comparing.add(new)
                     if new.guard and analysis.value_of(old, new.guard).number == 1:
                         decided[new] = True
@@ -90,6 +98,9 @@ class Study:
 
     def focus(self, results: Collection[int], *, is_reversed: bool) -> None:
         """Takes the arrays whose derivatives matter. It changes the graph, so call it once."""
+        self._doubts = doubtful_decisions(self.program, self.uses)
+        if self._doubts and self.question.build == "with calls, rolled":
+            raise RoundingError
         wanted = [arena for arena in self.arenas.all if arena.array in results]
         self.active = self.tangents.needed_for(wanted)
         let_idle_threads_exit(
@@ -137,13 +148,34 @@ class Study:
     def check_load(self, load: Instruction) -> None:
         """Refuses one whose value may depend on the order in which blocks or threads run."""
         node_of = self.program.node_of
-        for store in () if self.question.is_derived else self._stores_to(load):
+        for store in () if self.question.build == "derived" else self._stores_to(load):
             spaces = {arena.space for arena in self.uses[load].arenas}
             pair = [(self.uses[each], node_of[each]) for each in (load, store)]
             is_crossing = spaces == {"global"} and may_cross_blocks(self.integers, *pair)
             if spaces & self._watched or (is_crossing and self._may_precede(store, load)):
                 problem = f"its blocks may exchange data: what {store.place} writes is read again"
                 raise refusal(load, problem)
+
+    def check_decision(self, step: Instruction) -> None:
+        """Refuses one that may go another way than in the kernel, or that hides a slope."""
+        has_tangent = any(self.tangents.has(x) for each in read_by(step) for x in lanes_of(each))
+        is_equality = is_float_equality(step)
+        constants = [self.program.constant(each) for each in step.operands[1:3]]
+        if is_equality and has_tangent and self.question.build == "given":
+            raise refusal(
+                step,
+                "it tests floats for equality, as the special cases of an inlined maths library "
+                "do, and only source shows where that library is called",
+            )
+        if step not in self._doubts or not isa.is_float(step):
+            return
+        # Otherwise each way is right for inputs that differ only in their last bits.
+        if constants == [None, None] if is_equality else not has_tangent or step.opcode == "cvt":
+            raise refusal(
+                step,
+                "it decides by a sum of a product, which ptxas may or may not fuse. Write fmaf "
+                "for that sum, or compile with --fmad=false. The decision is",
+            )
 
     def _stores_to(self, load: Instruction) -> list[Instruction]:
         arenas = set(self.uses[load].arenas)
