@@ -139,3 +139,31 @@ KERNEL(float_in_an_integer_result) {
   work[I] = __float_as_int(x[I] * x[I]);  // here
   y[I] = x[I];
 }
+
+KERNEL(old_value_of_an_uncontended_atomic) {
+  __shared__ float s[32];
+  s[threadIdx.x] = x[I] * x[I];
+  y[I] = atomicAdd(s + threadIdx.x, x[I]);  // here
+}
+
+KERNEL(warp_meets_from_two_sides) {
+  float v = x[I];
+  if (threadIdx.x % 2) {
+    v = __shfl_xor_sync(~0u, v * v, 1);  // here
+    work[I] = 1;
+  } else {
+    v = 3 * __shfl_xor_sync(~0u, v, 1);  // here
+  }
+  y[I] = v;
+}
+
+KERNEL(compares_two_arrays) {
+  y[I] = x < y ? x[I] : x[I] * x[I];  // here
+}
+
+KERNEL(index_from_a_sum_that_ptxas_may_fuse) {
+  float product, sum;
+  asm("mul.f32 %0, %1, 0.7;" : "=f"(product) : "f"((float)I));
+  asm("add.f32 %0, %1, 1.0;" : "=f"(sum) : "f"(product));
+  y[I] = x[(int)sum];  // here
+}

@@ -328,7 +328,7 @@ SPREADS = {
     "shard_map": lambda f, mesh: on_shards(f, mesh, True),
     "unchecked shard_map": lambda f, mesh: on_shards(f, mesh, False),
     "checkpoint in shard_map": lambda f, mesh: on_shards(jax.checkpoint(f), mesh, True),
-    "jvp in shard_map": lambda f, mesh: on_shards(lambda *x: sum(pushed(f)(*x)), mesh, True),
+    "jvp in shard_map": lambda f, mesh: on_shards(lambda *x: sum(jax.jvp(f, x, x)), mesh, True),
     "vmap": lambda f, mesh: jax.vmap(f, (0, None)),
 }
 

@@ -37,6 +37,10 @@ REFUSED = {
     "another_block_decides_a_branch": r"(ld|st)\.volatile",
     "blocks_exchange_floats": r"(ld|st)\.volatile|atom\.|membar|fence",
     "float_in_an_integer_result": r"st\.global",
+    "old_value_of_an_uncontended_atomic": r"atom\.",
+    "warp_meets_from_two_sides": r"shfl\.",
+    "compares_two_arrays": r"setp\.",
+    "index_from_a_sum_that_ptxas_may_fuse": r"cvt\.rzi",
 }
 
 
@@ -124,8 +128,9 @@ def test_a_cubin_is_refused(mode, compile_image):
 
 
 @pytest.mark.parametrize("mode", [forward, reverse])
-def test_the_maths_library_is_refused_where_ptx_has_it_as_bit_tricks(mode):
-    source = jx.Module.from_source(SQUARE.replace("*x * *x", "logf(*x)"))
+@pytest.mark.parametrize("call", ["logf(*x)", "atan2f(*x, x[1])", "powf(*x, x[1])", "sinpif(*x)"])
+def test_the_maths_library_is_refused_where_ptx_has_it_inlined(call, mode):
+    source = jx.Module.from_source(SQUARE.replace("*x * *x", call))
     source.kernel("k")
     kernel = jx.Module.from_ptx(source.ptx).kernel("k")
     assert "custom_vjp" in refusal(mode, lambda x: kernel(x, jx.Out(x), grid=1, block=1))

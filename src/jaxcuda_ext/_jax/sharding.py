@@ -78,6 +78,12 @@ def replicated(tangent: jax.Array) -> Any:
     return jax.reshard(tangent, placement.update(spec=PartitionSpec()))
 
 
+def pinned(result: jax.Array) -> Any:
+    """Tells XLA the sharding of its type. It could take a whole result for a term of a sum."""
+    placement = jax.typeof(result).sharding
+    return jax.reshard(result, placement) if placement.mesh.explicit_axes else result
+
+
 def varying_types(types: Iterable[Any]) -> list[Any]:
     """One for each way in which they vary under shard_map. A call may have hundreds of arrays."""
     return list({each.manual_axis_type.varying: each for each in types}.values())

@@ -111,13 +111,14 @@ __global__ void every_shuffle(int width, const int* sources, const double* x, do
 __global__ void shuffles_with_partial_masks(const float* x, float* y) {
   int t = threadIdx.x;
   float v = x[t];
+  bool is_positive = v > 0;
   if (t % 32 < 8) {
     v *= __shfl_xor_sync(0xff, v, 5);
   } else if (t % 2) {
     v += v * __shfl_sync(0xaaaaaa00, v, 11);
   }
-  unsigned positive = __ballot_sync(~0u, x[t] > 0);
-  if (x[t] > 0) v *= __shfl_sync(positive, v, __ffs(positive) - 1);
+  unsigned positive = __ballot_sync(~0u, is_positive);
+  if (is_positive) v *= __shfl_sync(positive, v, __ffs(positive) - 1);
   y[t] = v;
 }
 

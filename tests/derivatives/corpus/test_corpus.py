@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 import jaxcuda_ext as jx
-from corpus import bystanders, control, halves, neighbours, pointwise, rows  # noqa: F401
+from corpus import (  # noqa: F401
+    bystanders,
+    control,
+    halves,
+    neighbours,
+    pointwise,
+    rows,
+    second_runs,
+)
 from corpus.case import CASES, Draw, module
 
 

@@ -27,7 +27,7 @@ from jaxcuda_ext._ptx import MATHS_PREFIX
 
 MATHS_FILE = "/<maths>"  # in line information
 MATHS_HEADER = "jaxcuda_ext_maths_calls.h"
-_CONSTRAINTS = {"float": "f", "double": "d", "int": "r", "long": "l"}
+_CONSTRAINTS = {"float": "f", "double": "d", "int": "r", "long": "l", "long long": "l"}
 _SMALLEST = {"float": "1.17549435e-38f", "double": "2.2250738585072014e-308"}
 _INLINE = "__inline__ __attribute__((always_inline))"
 # A host's compiler has already run the preprocessor, so CUDA's macros are spelled out.

@@ -135,6 +135,8 @@ SCALAR_FUNCTIONS = {
     "scalbln": MathsFunction("T x, long n", ("scalbln(T(1), n)",)),
     "nextafter": MathsFunction("T x, T y", ("1",)),
     "round": MathsFunction("T x", ()),
+    "lround": MathsFunction("T x", (), "long"),
+    "llround": MathsFunction("T x", (), "long long"),
     "logb": MathsFunction("T x", ()),
     "ilogb": MathsFunction("T x", (), "int"),
     # NVRTC's overload of pow for an integer exponent.

@@ -118,7 +118,7 @@ def _transpose(
         for at, result in zip(sought, results, strict=True):
             # What the members of a batch share gets the sum of their cotangents.
             shared = tuple(level for level, has in enumerate(levels[at]) if not has)
-            found[at] = result.sum(shared) if shared else result
+            found[at] = result.sum(shared) if shared else sharding.pinned(result)
     return _joined([None] * len(operands), [[None] * len(group) for group in groups], index, found)
 
 
