@@ -5,6 +5,7 @@ iteration that it needs. It steps counters back, loads again what nothing has ov
 only the rest from a tape.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ from jaxcuda_ext._ptx import isa
 from jaxcuda_ext._ptx.ir import Address, Instruction, Register
 from jaxcuda_ext._ptx.passes.derivatives.adjoint_steps import NodeReverser
 from jaxcuda_ext._ptx.passes.derivatives.arenas import Arena
-from jaxcuda_ext._ptx.passes.derivatives.code import Code, bit_type, refusal
+from jaxcuda_ext._ptx.passes.derivatives.code import Code, bit_type, negated, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope
 from jaxcuda_ext._ptx.passes.derivatives.lanes import type_of, zero
@@ -22,6 +23,9 @@ from jaxcuda_ext._ptx.passes.derivatives.slices import Slice, values_read
 from jaxcuda_ext._ptx.passes.derivatives.study import Study
 from jaxcuda_ext._ptx.passes.derivatives.tape import Tape, thread_number
 from jaxcuda_ext._ptx.passes.derivatives.warps import is_barrier
+
+_UNROLLING = 4
+_MOST_UNROLLED_STEPS = 120
 
 
 @dataclass
@@ -119,7 +123,10 @@ class _AdjointWriter:
         for step in filter(kept.steps.__contains__, node.steps):
             code.origin = step
             if is_barrier(step) and not waits_for_all:
-                _is_any_running(code, 1)
+                # Lanes of a warp meet from different barriers, for which ptxas must write the same
+                # code. It does so only if each result is used.
+                with code.only_if(negated(_is_any_running(code, 1))):
+                    code.emit("trap")
                 continue
             code.copy(self._nodes.as_rerun(step))
             for value in written_by(step):
@@ -187,6 +194,7 @@ class _AdjointWriter:
 
         code.emit("mov.pred", went_round, 0)
         again = code.here()
+        start = len(code.items)
         if taped:
             self._tapes[loop] = Tape(study, self._shadows, loop, taped, self._max_steps)
             self._tapes[loop].close_frame(code)
@@ -207,8 +215,17 @@ class _AdjointWriter:
                     counter,
                     amount,
                 )
+        iteration = code.items[start:]
+        for _ in range(1, self._unrolling(loop, len(iteration))):
+            code.repeat(iteration)
         code.jump(again, went_round)
         return code, needs
+
+    def _unrolling(self, loop: Scope, size: int) -> int:
+        """ptxas leaves a reversed loop rolled, and each iteration would wait for its own loads."""
+        trips = self._study.integers.trips[loop]
+        is_worth_it = size <= _MOST_UNROLLED_STEPS and not any(loop.loops)
+        return math.gcd(trips.most, _UNROLLING) if trips and trips.is_exact and is_worth_it else 1
 
     def _lost_in(self, loop: Scope, control: Control) -> set[str]:
         """The registers that a replay of one iteration cannot compute.

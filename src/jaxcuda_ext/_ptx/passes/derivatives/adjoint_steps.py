@@ -17,7 +17,7 @@ from jaxcuda_ext._ptx.passes.derivatives.lanes import (
     type_of,
     zero,
 )
-from jaxcuda_ext._ptx.passes.derivatives.ownership import are_disjoint, bytes_touched
+from jaxcuda_ext._ptx.passes.derivatives.ownership import are_disjoint, least_bytes_touched
 from jaxcuda_ext._ptx.passes.derivatives.program import read_by, written_by
 from jaxcuda_ext._ptx.passes.derivatives.shadows import Shadows, Spot
 from jaxcuda_ext._ptx.passes.derivatives.shuffles import sent_back
@@ -43,6 +43,7 @@ class NodeReverser:
             if len(homes[lane.register]) > 1 or len(program.writers[lane.register]) > 1
         }
         self._latest: dict[Lane, Register] = {}
+        self._masked: set[Register] = set()  # adjoints that a condition often makes zero
         self._accesses = [step for step in study.uses if study.is_active_access(step)]
         # Old code has a warp go through volatile memory in step, with no barrier.
         self._is_in_lockstep = any(study.uses[step].is_ordered for step in self._accesses)
@@ -74,16 +75,12 @@ class NodeReverser:
             and are_disjoint(study.integers, uses)
         )
         stops = any(node.stops for node in study.program.whole.nodes)
-        is_everywhere = not stops and not any(study.control.deciders[node] for _, node in uses)
-        is_covered = (
-            is_everywhere and sum(bytes_touched(study.integers, u) for u, _ in uses) == arena.size
-        )
+        touched = (least_bytes_touched(study.integers, *pair) for pair in uses)
+        is_covered = is_once and not stops and sum(touched) == arena.size
         is_whole = all(
             lane in study.active for u, _ in uses for lane in study.tangents.slots(u, arena)
         )
-        self._shadows.describe(
-            arena, is_written=True, needs_zeros=not (is_once and is_covered and is_whole)
-        )
+        self._shadows.describe(arena, is_written=True, needs_zeros=not (is_covered and is_whole))
         return is_once
 
     def as_rerun(self, step: Instruction) -> Instruction:
@@ -186,6 +183,7 @@ class NodeReverser:
                     spot.address(slot),
                     value,
                     guard=None,
+                    skips=1 if value in self._masked else None,
                     **combining,
                 )
 
@@ -213,7 +211,10 @@ class NodeReverser:
 
     def _add(self, code: Code, lane: Lane, value: Register, slope: Slope = ONE) -> None:
         kind, held = self._study.tangents.type_of(lane), self.lasting.get(lane)
-        total = converted(code, plus(code, held or self._latest.get(lane), value, slope), kind)
+        before = held or self._latest.get(lane)
+        total = converted(code, plus(code, before, value, slope), kind)
+        if slope.condition and not before:
+            self._masked.add(total)
         if held:
             code.emit(f"mov.{kind}", held, total)
         else:

@@ -3,6 +3,7 @@
 As for an interval, a form holds for a register if the register has the low bits of its value.
 """
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ class Unknown:
     high: int
     floors: "Sequence[Affine]" = ()  # it is at least each of these, as a maximum is
     ceilings: "Sequence[Affine]" = ()
+    divisors: set[int] = field(default_factory=set)  # by which a division would have to split it
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +182,8 @@ def _divided(a: Affine, divisor: int) -> tuple[Affine | None, Affine | None]:
     rest = Affine(a.table, {unknown: n for unknown, n in a.terms.items() if n % divisor})
     if not rest.terms:
         return Affine(a.table // divisor, whole), Affine(a.table % divisor)
+    for unknown, times in rest.terms.items():
+        unknown.divisors.add(divisor // math.gcd(divisor, times))
     low, high = (end // divisor for end in rest.bounds)
     quotient = Affine.between(low, high) + Affine(0, whole)
     return quotient, rest - Affine(low * divisor) if low == high else None
@@ -215,5 +219,6 @@ def _combined(opcode: str, a: Affine, b: Affine) -> Affine | None:
         if opcode == "and" and -step <= low and high < 0:
             return Affine(x.table & y.table, x.terms)
         if opcode == "and" and low >= 0:
-            return Affine.between(0, high)
+            is_remainder = low == high and not high & (high + 1)
+            return (is_remainder and _divided(x, high + 1)[1]) or Affine.between(0, high)
     return None

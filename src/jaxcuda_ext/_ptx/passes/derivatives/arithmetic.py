@@ -93,7 +93,7 @@ _PARTIALS: dict[str, tuple[_Partial, ...]] = {
     "div": (lambda x: x(2).inverse(), lambda x: x(0) * x(2).inverse() * -1.0),
     "rcp": (lambda x: x(0) * x(0) * -1.0,),
     "sqrt": (lambda x: x(0).inverse() * 0.5,),
-    "rsqrt": (lambda x: x(0) * x(1).inverse() * -0.5,),
+    "rsqrt": (lambda x: x(0) * x(0) * (x(0) * -0.5),),
     "sin": (lambda x: x(1).apply("cos.approx"),),
     "cos": (lambda x: x(1).apply("sin.approx") * -1.0,),
     "ex2": (lambda x: x(0) * math.log(2),),

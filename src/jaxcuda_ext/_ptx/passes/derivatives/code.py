@@ -1,7 +1,7 @@
 """Writes the instructions of a derivative."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -78,6 +78,17 @@ class Code:
 
     def copy(self, instruction: Instruction) -> None:
         self.items.append(replace(instruction))
+
+    def repeat(self, items: Sequence[Instruction | str]) -> None:
+        """Copies code that jumps only to its own labels."""
+        labels = {item: self.namer.label() for item in items if isinstance(item, str)}
+        for item in items:
+            if isinstance(item, str):
+                self.items.append(labels[item])
+            elif item.opcode == "bra" and isinstance(target := item.operands[0], Symbol):
+                self.items.append(replace(item, operands=(Symbol(labels[target.name]),)))
+            else:
+                self.copy(item)
 
     def jump(self, label: str, guard: Register | None = None) -> None:
         self.emit("bra", Symbol(label), guard=guard)

@@ -22,6 +22,6 @@ def let_idle_threads_exit(program: Program, has_effect: _Test, must_be_undone: _
         is_idle = [not any(s is b or reach.leads(s, b) for b in busy) for s in node.successors]
         is_bound = any(each is node or reach.leads(each, node) for each in binding)
         if sorted(is_idle) == [False, True] and not is_bound:
-            stop = node.successors[is_idle.index(True)] = Node([op("exit")], stops=True)
+            stop = node.successors[is_idle.index(True)] = Node(stops=True)
             stop.scope, whole.nodes[stop] = whole, None
-            program.node_of[stop.steps[0]] = stop
+            program.append(stop, op("exit"))

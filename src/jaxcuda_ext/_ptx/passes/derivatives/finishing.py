@@ -34,6 +34,10 @@ def finished(kernel: Function) -> Function:
                 _combined(code, plain, int(lanes))
             elif lanes := hint(step, "maybe"):
                 _combined_if_alike(code, plain, int(lanes))
+            elif hint(step, "skips"):
+                kind = step.modifiers[-1]
+                counts = code.test(f"neu.{kind}", step.operands[1], zero(kind))
+                code.items.append(replace(plain, guard=counts))
             else:
                 code.items.append(plain)
     return kernel.with_body(replace(kernel.body, blocks=as_blocks(code.items)))

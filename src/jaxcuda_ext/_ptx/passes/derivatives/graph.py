@@ -57,10 +57,13 @@ class Scope:
         return [*self.parent.nest, self] if self.parent else []
 
     @property
+    def exits(self) -> list[Node]:
+        return [node for node in self.nodes if self.after in node.successors]
+
+    @property
     def exit_branch(self) -> Instruction:
         """For messages."""
-        exits = (node for node in self.nodes if self.after in node.successors)
-        return next(node.branch for node in exits if node.branch)
+        return next(node.branch for node in self.exits if node.branch)
 
 
 def make_graph(body: Body, decided: Mapping[Instruction, bool], namer: Namer) -> tuple[Scope, Node]:

@@ -1,7 +1,9 @@
 """Finds the form of each integer of a program, and how often each loop may go round."""
 
+import itertools
 import math
 from collections.abc import Callable
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from jaxcuda_ext._ptx.passes.derivatives.program import Program, written_by
 
 _MOST_ITERATIONS = 1 << 31
 _MOST_FOLLOWED = 64  # iterations of a loop that halves or doubles its counter
+_MOST_SPLITS = 4
 _MOST_DEPTH = 40  # of the expression that ends a loop
 
 
@@ -25,6 +28,7 @@ class Trips(NamedTuple):
 
     most: int
     is_proven: bool  # It is not if that takes a counter to meet its end without wrapping round.
+    is_exact: bool = False  # whether every thread makes that many, and leaves by the one exit
 
 
 def _anything() -> Affine:
@@ -35,22 +39,32 @@ class Integers:
     def __init__(
         self, program: Program, grid: tuple[int, ...] | None, block: tuple[int, ...]
     ) -> None:
-        self.program = program
+        self.program, self.threads = program, math.prod(block)
+        # A block's index is taken as digits, with a new one wherever the kernel divides it.
+        digits = [[size] for size in grid or (_MOST_ITERATIONS,) * 3]
+        for _ in range(_MOST_SPLITS):
+            unknowns = [[Unknown(0, size - 1) for size in sizes] for sizes in digits]
+            self._analyse(unknowns, block)
+            finer = [[size for each in axis for size in _split(each)] for axis in unknowns]
+            if digits == (digits := finer) or not grid:
+                break
+
+    def _analyse(self, digits: list[list[Unknown]], block: tuple[int, ...]) -> None:
         self._forms: dict[str, Affine] = {}
         self._params: dict[Operand, Affine] = {}
         self.fixed: set[Unknown] = set()  # the parameters, such as the addresses of arrays
         self.trips: dict[Scope, Trips | None] = {}
         self.iterations: dict[Scope, Unknown] = {}  # the number of the one that is running
-        self.threads = math.prod(block)
         thread = np.arange(self.threads)
         self._specials = {"%laneid": Affine(thread % WARP_SIZE)}
-        self.blocks: list[Unknown] = []  # the indices of the block that are not always 0
+        self.blocks: list[Unknown] = []  # the digits of the block's index that are not always 0
         for axis, name in enumerate("xyz"):
             self._specials[f"%tid.{name}"] = Affine(thread // math.prod(block[:axis]) % block[axis])
-            index = Affine.between(0, grid[axis] - 1 if grid else _MOST_ITERATIONS - 1)
+            places = itertools.accumulate((d.high + 1 for d in digits[axis]), mul, initial=1)
+            index = Affine(0, {d: n for d, n in zip(digits[axis], places, strict=False) if d.high})
             self._specials[f"%ctaid.{name}"] = index
             self.blocks += index.terms
-        for node in program.whole.nodes:
+        for node in self.program.whole.nodes:
             if node is node.scope.head and node.scope.parent:
                 self._enter(node.scope)
             for step in node.steps:
@@ -156,6 +170,13 @@ class Integers:
         return lambda operand: self._read(operand, "b64", lambda name: held(name, _MOST_DEPTH))
 
 
+def _split(digit: Unknown) -> list[int]:
+    """The sizes of the digits that should take its place, least significant first."""
+    size = digit.high + 1
+    low = min((each for each in digit.divisors if 1 < each < size and not size % each), default=0)
+    return [low, size // low] if low else [size]
+
+
 def _either(forms: list[Affine]) -> Affine:
     """Keeps what they have in common, such as an array's address."""
     common = {u: n for u, n in forms[0].terms.items() if all(f.terms.get(u) == n for f in forms)}
@@ -175,13 +196,18 @@ class _Counter:
         control = Control(loop)
         self._tests = [
             (node.condition, int(node.successors[0] is loop.after))
-            for node in loop.nodes
-            if node.condition and loop.after in node.successors and _precedes_latch(node, control)
+            for node in loop.exits
+            if node.condition and _precedes_latch(node, control)
         ]
 
     def trips(self) -> Trips | None:
         found = [self._by_search() or self._by_following(), *self._by_distance()]
-        return min(filter(None, found), key=lambda t: (not t.is_proven, t.most), default=None)
+        best = min(filter(None, found), key=lambda t: (not t.is_proven, t.most), default=None)
+        if not (best and best.is_proven and len(self._loop.exits) == 1):
+            return best
+        ((condition, exit_on),) = self._tests
+        earlier = self._at(Affine.between(0, max(best.most - 2, 0)))
+        return best._replace(is_exact=best.most == 1 or earlier(condition).number == 1 - exit_on)
 
     def _at(self, iteration: Affine) -> Callable[[Operand], Affine]:
         carried = {

@@ -72,11 +72,13 @@ def converted(code: Code, value: Register, float_type: str) -> Register:
     return code.value(float_type, "cvt.f64.f32" if float_type == "f64" else "cvt.rn.f32.f64", value)
 
 
-def plus(code: Code, total: Register | None, value: Register, slope: Slope = ONE) -> Register:
+def plus(
+    code: Code, total: Register | None, value: Register, slope: Slope = ONE, *, guards: bool = True
+) -> Register:
     """`total + slope * value`, where None is zero.
 
-    A `value` of zero adds nothing even if the slope is infinite or NaN, since compilers compute
-    both sides of a condition, and the side that is not chosen may well divide by zero.
+    With `guards`, a `value` of zero adds nothing even if the slope is infinite or NaN. Compilers
+    compute both sides of a condition, and the side that is not chosen may well divide by zero.
     """
     kinds = (type_of(value), total and type_of(total), slope.value and slope.type)
     kind = "f64" if "f64" in kinds else "f32"
@@ -89,7 +91,7 @@ def plus(code: Code, total: Register | None, value: Register, slope: Slope = ONE
         return code.value(kind, f"add.rn.{kind}", total, value) if total else value
     if slope.type != kind:
         scale = code.value(kind, "cvt.f64.f32", scale)
-    zeros = 2 if slope.zero_wins else 1
+    zeros = 2 if slope.zero_wins else 1 if guards else None
     if total:
         return code.value(kind, f"fma.rn.{kind}", value, scale, total, zeros=zeros)
     return code.value(kind, f"mul.rn.{kind}", value, scale, zeros=zeros)

@@ -64,6 +64,11 @@ class Program:
         """Each after those whose results it reads, except round a loop."""
         return iter(self.node_of)
 
+    def append(self, node: Node, step: Instruction) -> None:
+        node.steps.append(step)
+        self.node_of[step] = node
+        self.writers |= {register.name: [step] for register in written_by(step)}
+
     def writer(self, operand: Operand) -> Instruction | None:
         """The instruction that makes a value, unless there are none or several."""
         found = self.writers.get(operand.name, ()) if isinstance(operand, Register) else ()

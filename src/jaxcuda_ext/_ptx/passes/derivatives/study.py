@@ -12,6 +12,7 @@ from jaxcuda_ext._ptx.passes.derivatives.arenas import ACCESSES, Arenas, ArrayUs
 from jaxcuda_ext._ptx.passes.derivatives.arithmetic import MathsLibrary
 from jaxcuda_ext._ptx.passes.derivatives.code import Namer, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control, Reach
+from jaxcuda_ext._ptx.passes.derivatives.counting import end_loops_by_count
 from jaxcuda_ext._ptx.passes.derivatives.decisions import (
     RoundingError,
     doubtful_decisions,
@@ -89,6 +90,7 @@ class Study:
             if not (more := {s: found[s] for s in body.instructions if s in found}):
                 break
             decided |= more
+        end_loops_by_count(self.integers)
         original = self.program.original
         self.uses = {
             s: memory_use(s, touched[old]) for s, old in original.items() if old in touched

@@ -54,11 +54,14 @@ class _TangentWriter:
             self._access(code, step, targets)
             return code
         totals: dict[Lane, Register | None] = defaultdict(lambda: None)
-        for link in study.links_of(step):
+        # A slope of these is infinite only where the result is, or the true derivative overflows.
+        guards = step.opcode not in ("mul", "fma", "mad", "rsqrt") or bool(hint(step, "zeros"))
+        for link in reversed(study.links_of(step)):  # A sum then starts with its plain term.
             source = self._of(link.source)
             if step.opcode == "shfl":
                 source = shuffled(code, source, mode_of(step), *step.operands[2:])
-            totals[link.target] = plus(code, totals[link.target], source, link.partial(code))
+            slope = link.partial(code)
+            totals[link.target] = plus(code, totals[link.target], source, slope, guards=guards)
         for lane in targets:
             self._set(code, lane, totals[lane])
         return code
