@@ -20,7 +20,7 @@ WORDS = 1024
 REDUCTIONS = ("store", "add", "min", "max", "inc", "dec", "and", "or", "xor")
 FLOATS = (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
 
-# By name. What precedes the slash names the process that records it, since a fault ends a process.
+# By name. What precedes the slash names the process that records it, as a fault or a hang ends one.
 CASES = {}
 
 
@@ -111,7 +111,7 @@ for span in (32, 64, 128):
         case(f"narrow/{name} of half rows", function, shape, (10, row // 2), (1, 8), **swizzled)
 case("narrow/load swizzle 128 of 48 bytes", load, (12, 16), (10, 12), (0, 0), swizzle=128)
 case("loads/load before the start", load, (6, 8), (4, 8), (-2, -4))
-case("loads/load steps before the start", load, (9, 4), (8, 4), (-3, 0), element_strides=(2, 1))
+case("hang 1/load steps before the start", load, (9, 4), (8, 4), (-3, 0), element_strides=(2, 1))
 case("loads/load by pointer", load, (10, 24), (4, 8), (7, 20), name="tensor_load_by_pointer")
 for dtype in FLOATS:
     name = np.dtype(dtype).name
