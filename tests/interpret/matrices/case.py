@@ -37,19 +37,11 @@ class Case:
     result: str  # The type of the result.
     result_bytes: int
 
-    @property
-    def is_exact(self):
-        """Whether the order of accumulation cannot matter."""
-        return self.result == "f64" or not any(
-            type_ in operands.FLOATS and values == "random" for type_, _, values in self.inputs
+    def data(self):
+        parts = (
+            operands.generate(f"{self.name} {at}", *part) for at, part in enumerate(self.inputs)
         )
-
-    def data(self, signed=True):
-        parts = []
-        for at, (type_, size, values) in enumerate(self.inputs):
-            part = operands.generate(f"{self.name} {at}", type_, size, values)
-            parts.append(part if signed else operands.without_signs(type_, part))
-        return np.concatenate(parts)
+        return np.concatenate(list(parts))
 
     def digest(self):
         return hashlib.sha256(self.body.encode() + self.data().tobytes()).hexdigest()[:8]
@@ -130,9 +122,9 @@ class Batch:
             written += case.result_bytes
         return jx.Module.from_ptx("\n".join([*lines, "ret;", "}", ""])).kernel("batch")
 
-    def run(self, device, signed=True):
+    def run(self, device):
         """The bytes of each case's result, by its name."""
-        data = np.concatenate([case.data(signed) for case in self.cases])
+        data = np.concatenate([case.data() for case in self.cases])
         ends = np.cumsum([case.result_bytes for case in self.cases])
         out = jx.Out((int(ends[-1]),), np.uint8, fill=0)
         result = self.kernel(jax.device_put(data, device), out, grid=1, block=self._threads)

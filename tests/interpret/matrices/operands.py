@@ -46,12 +46,6 @@ def generate(seed, type_, size, values):
     return numbers.astype(dtype).view(np.uint8)
 
 
-def without_signs(type_, data):
-    if type_ not in FLOATS:
-        return data
-    return np.abs(data.view(FLOATS[type_])).view(np.uint8)
-
-
 def _noise(seed, count):
     # NumPy does not promise that its generators give the same numbers in every release.
     return np.frombuffer(hashlib.shake_128(seed.encode()).digest(4 * count), np.uint32)

@@ -11,24 +11,14 @@ from matrices.operands import FLOATS
 each_batch = pytest.mark.parametrize("batch", BATCHES.values(), ids=BATCHES)
 
 
-def tolerance(case):
-    """How far a GPU's sum may be from ours, as a share of `|A| @ |B| + |C|`."""
-    if case.result == "f16":
-        return 2.0**-9
-    is_fp8 = case.inputs[0][0] in ("e4m3", "e5m2")
-    return 2.0**-11 if is_fp8 and case.name.startswith("wgmma") else 2.0**-21
-
-
 def mismatches(batch, expected):
-    cpu = jax.devices("cpu")[0]
-    results = batch.run(cpu)
-    scales = results if all(case.is_exact for case in batch.cases) else batch.run(cpu, signed=False)
+    results = batch.run(jax.devices("cpu")[0])
     for case in batch.cases:
-        dtype = FLOATS.get(case.result, np.uint32)
-        ours, theirs, scale = (each[case.name].view(dtype) for each in (results, expected, scales))
-        agrees = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-        if not case.is_exact:
-            agrees = np.abs(ours.astype(float) - theirs) <= tolerance(case) * scale.astype(float)
+        dtype = np.dtype(FLOATS.get(case.result, np.uint32))
+        ours, theirs = (each[case.name].view(dtype) for each in (results, expected))
+        agrees = ours.view(f"u{dtype.itemsize}") == theirs.view(f"u{dtype.itemsize}")
+        if case.result == "f64":  # Which operand's payload a NaN keeps is not modelled.
+            agrees |= np.isnan(ours) & np.isnan(theirs)
         if not agrees.all():
             at = np.argmin(agrees)
             count = np.count_nonzero(~agrees)
@@ -41,7 +31,6 @@ def test_ptxas_and_the_interpreter_accept_every_form(batch):
     assert all(result.any() for result in batch.run(jax.devices("cpu")[0]).values())
 
 
-@pytest.mark.skipif(not recording.PATH.exists(), reason=f"not recorded; {recording.REGENERATE}")
 @each_batch
 def test_the_interpreter_gives_the_recorded_answers(batch):
     recorded = recording.Recording()

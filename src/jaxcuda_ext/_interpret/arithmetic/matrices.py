@@ -4,13 +4,14 @@ Matrices are computed on as float64, which holds every element and all but f64's
 """
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from . import exact
 from .formats import BF16, E4M3, E5M2, F16, F32, F64, MODES
 from .operation import Array
+from .tensor_cores import Multiplier, float_multiplier
 
 ELEMENT_BITS = {
     "b1": 1,
@@ -53,13 +54,12 @@ def _values(type_: str) -> Array:
     return fields.astype(np.float64)
 
 
-def multiplier(result: str, flags: Collection[str]) -> Callable[[Array, Array, Array], Array]:
-    """A function of stacks of A, B and C that gives the bit patterns of the `result` type."""
-    if result == "f64":
+def multiplier(opcode: str, depth: int, types: Sequence[str], flags: Collection[str]) -> Multiplier:
+    """`depth` is K, and `types` are those of D, A, B and C. It gives D's bit patterns."""
+    if types[0] == "f64":
         return functools.partial(_fused_in_turn, next((m for m in MODES if m in flags), "rn"))
-    if result != "s32":
-        # PTX leaves the order and the rounding open. This rounds once.
-        return lambda a, b, c: _FORMATS[result].encode(a @ b + c)
+    if types[0] != "s32":
+        return float_multiplier(opcode, depth, types)
 
     def integers(a: Array, b: Array, c: Array) -> Array:
         total: Array = (a @ (1 - b) + (1 - a) @ b if "xor" in flags else a @ b) + c

@@ -43,7 +43,7 @@ def mma(instruction: Instruction, operands: Operands) -> Step:
         held = [layouts.of_mma(matrix, shape, t) for matrix, t in zip("dabc", types, strict=True)]
     else:
         raise unsupported_form()
-    return _product(instruction, operands, held, types, flags)
+    return _product(instruction, operands, shape, held, types, flags)
 
 
 def wmma(instruction: Instruction, operands: Operands) -> Step:
@@ -53,7 +53,7 @@ def wmma(instruction: Instruction, operands: Operands) -> Step:
     if len(types) != 4:
         raise unsupported_form()
     held = [wmma_layout(matrix, shape, t) for matrix, t in zip("dabc", types, strict=True)]
-    return _product(instruction, operands, held, types, flags)
+    return _product(instruction, operands, shape, held, types, flags)
 
 
 def wmma_layout(matrix: str, shape: Shape, type_: str) -> layouts.Layout:
@@ -67,6 +67,7 @@ def wmma_layout(matrix: str, shape: Shape, type_: str) -> layouts.Layout:
 def _product(
     instruction: Instruction,
     operands: Operands,
+    shape: Shape,
     held: Sequence[layouts.Layout],
     types: Sequence[str],
     flags: frozenset[str],
@@ -76,7 +77,7 @@ def _product(
     result, *sources = zip(expect_operands(instruction, 4), held, types, strict=True)
     d = Fragment(operands, *result, is_result=True)
     a, b, c = (Fragment(operands, *source) for source in sources)
-    multiply = multiplier(types[0], flags)
+    multiply = multiplier(instruction.opcode, shape[2], types, flags)
 
     def step(lanes: Lanes) -> None:
         d.write(lanes, multiply(a.read(lanes), b.read(lanes), c.read(lanes)))

@@ -54,7 +54,7 @@ def start(instruction: Instruction, operands: Operands) -> Step:
         read_a = _in_shared(instruction, operands, a, a_type, m, transposes_a, is_split=True)
     read_b = _in_shared(instruction, operands, b, b_type, n, transposes_b, is_split=False)
     read_accumulates = operands.reader(accumulates, "pred")
-    multiply = multiplier(d_type, flags)
+    multiply = multiplier("wgmma", k, (*types, d_type), flags)
 
     def step(lanes: Lanes) -> None:
         left, right = read_a(lanes).reshape(-1, m, k), read_b(lanes).swapaxes(1, 2)
