@@ -63,7 +63,7 @@ def _check(tiling: Tiling) -> None:
 
 
 class Elements(NamedTuple):
-    """The elements of a box that lie inside the tensor."""
+    """The elements of a box that a copy moves."""
 
     inside: Array  # says so for each element of the box, in the order of shared memory
     offsets: Array  # of those, in bytes from the map's address
@@ -80,6 +80,8 @@ class TiledMap:
         self.flushes = tiling.data_type in _FLUSHING
         self.rounds_to_tf32 = tiling.data_type in _TF32
         self.fill = np.full(4, _NAN * tiling.nan_fill, np.uint16).view(np.uint8)[: self.itemsize]
+        # A store is clipped only to whole pieces, so it writes these bytes past the end of a row.
+        self.overhang = -tiling.sizes[0] * self.itemsize % PIECE
         # A GPU ignores the element stride of the innermost axis.
         steps = (1, *tiling.element_strides[1:])
         self._strides = (self.itemsize, *tiling.strides[1:])
@@ -97,11 +99,11 @@ class TiledMap:
         swizzled: Array = self._pieces ^ (address + self._pieces >> 3) & self._span - PIECE
         return swizzled
 
-    def elements(self, corner: list[int]) -> Elements:
+    def elements(self, corner: list[int], is_store: bool) -> Elements:
         inside, offsets = np.ones(1, bool), np.zeros(1, np.int64)
-        for start, axis, size, stride in zip(
-            corner, self._axes, self._tiling.sizes, self._strides, strict=True
-        ):
+        length, *others = self._tiling.sizes
+        sizes = (length + is_store * self.overhang // self.itemsize, *others)
+        for start, axis, size, stride in zip(corner, self._axes, sizes, self._strides, strict=True):
             indices = start + axis
             inside = (((indices >= 0) & (indices < size))[:, None] & inside).ravel()
             offsets = (indices[:, None] * stride + offsets).ravel()

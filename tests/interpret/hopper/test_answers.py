@@ -22,7 +22,6 @@ def interpreted(name):
         return run(name)
 
 
-@pytest.mark.skipif(not RECORDING.exists(), reason=f"there is no recording: {RECORD}")
 @pytest.mark.parametrize("name", CASES)
 def test_the_interpreter_agrees_with_the_recorded_gpu(name):
     assert name in recorded(), f"{name} is not in the recording: {RECORD}"

@@ -71,6 +71,20 @@ def _flushing(add: _Update) -> _Update:
     return _Update(lambda old, value: _flush(add.once(_flush(old), _flush(value))), chain)
 
 
+def _with_one_nan(add: _Update, dtype: DType) -> _Update:
+    """A sum narrower than 64 bits that is NaN has every bit set but the sign."""
+    nan = (1 << 8 * dtype.itemsize - 1) - 1
+
+    def settled(bits: Array) -> Array:
+        return np.where(np.isnan(bits.view(dtype)), bits.dtype.type(nan), bits)
+
+    def chain(old: Array, values: Array) -> Array | None:
+        history = add.chain(old, values) if add.chain else None
+        return None if history is None else np.concatenate((old, settled(history[1:])))
+
+    return _Update(lambda old, value: settled(add.once(old, value)), chain)
+
+
 def _update_for(name: str, element: str) -> _Update:
     if element not in FLOATS:
         if name in _CHOICES and (element != "b128" or name in ("cas", "exch")):
@@ -79,7 +93,8 @@ def _update_for(name: str, element: str) -> _Update:
             kind = "i" if element[0] == "s" else "u"
             return _by_ufunc(REDUCTIONS[name], np.dtype(f"{kind}{dtype_of(element).itemsize}"))
     elif name == "add":
-        return _by_ufunc(np.add, FLOATS[element])
+        add = _by_ufunc(np.add, FLOATS[element])
+        return add if element == "f64" else _with_one_nan(add, FLOATS[element])
     elif name in ("min", "max") and (operation := lookup(name, (element,), 2)):
         return _Update(lambda old, value: operation.function(old, value)[0], None)
     raise Unsupported(f".{name} does not apply to .{element}")

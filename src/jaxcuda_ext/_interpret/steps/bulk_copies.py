@@ -95,7 +95,8 @@ def _typed_reducer(instruction: Instruction) -> Reducer | None:
     name, types = _reduction(instruction), list(filter(_TYPE.fullmatch, instruction.modifiers))
     if name and len(types) != 1:
         raise Unsupported("it needs exactly one type")
-    return reducer(name, types[0], flushes=types == ["f32"]) if name else None
+    # Subnormals are kept, though the PTX ISA says that .add.f32 flushes them.
+    return reducer(name, types[0]) if name else None
 
 
 def _rows(part: Part, width: int) -> Array:
@@ -136,9 +137,9 @@ def _loaded(ends: Ends) -> Array:
 
 
 def _rounded_to_tf32(bits: Array) -> Array:
-    """To nearest, with ties to even. Infinities and NaNs stay as they are."""
+    """To nearest, with ties to even. Every NaN becomes the same one."""
     rounded = bits + 0xFFF + (bits >> 13 & 1) & 0xFFFFE000
-    return np.where(~bits & 0x7F800000, rounded, bits)
+    return np.where(np.isnan(bits.view(np.float32)), np.uint32(0x7FFFE000), rounded)
 
 
 def _in_each_block(

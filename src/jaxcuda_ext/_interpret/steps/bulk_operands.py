@@ -85,7 +85,7 @@ def box(
         start = locate(lane, tensor.shared_bytes)
         offset = int(start.position[0]) % start.allocation.stride
         pieces = _spread(start, tensor.pieces(start.allocation.address + offset))
-        inside, offsets = tensor.elements(corner)
+        inside, offsets = tensor.elements(corner, access.writes)
         if not len(offsets):
             return Ends(pieces, None, tensor.itemsize, inside, tensor)
         threads, addresses = np.full(len(offsets), thread), offsets.view(np.uint64) + base
