@@ -120,6 +120,8 @@ for function in (load, store):
     name, view = function.__name__, {"shape": (4, 5), "strides": (16, 1)}
     case(f"narrow/{name} of a ragged row", function, (64,), (4, 8), (1, 0), **view)
     case(f"narrow/{name} of a ragged end", function, (64,), (16,), (0,), np.uint16, shape=(11,))
+case("narrow/store of 3 bytes from a long box", store, (128,), (64,), (0,), np.uint8, shape=(3,))
+case("narrow/add to a ragged row", store, (64,), (4, 16), (1, 0), operation="add", **view)
 case("fault 1/load from an odd column", load, (10, 24), (4, 8), (0, 1))
 case("fault 2/store before the start", store, (6, 8), (4, 8), (-2, 0))
 case("fault 3/load to 64 bytes in", load, (10, 24), (4, 8), (0, 0), offset=64)

@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -93,3 +94,11 @@ def test_each_block_knows_its_place_in_a_cluster_of_three_axes(random):
 def test_a_kernel_can_point_a_map_at_another_array(random):
     tile = np.asarray(cases.edited(random, False))[:64].reshape(8, 8)
     assert_array_equal(tile, np.pad(words(100).reshape(5, 20)[1:, 8:12], [(0, 4), (0, 4)]))
+
+
+def test_a_store_that_rounds_its_row_up_past_the_array_is_caught(random):
+    with (
+        jax.default_device(jax.devices("cpu")[0]),
+        pytest.raises(cases.FAULTS, match=r"out-of-bounds .* offset 22 .* 10 bytes past the end"),
+    ):
+        np.asarray(cases.store(random, (11,), (16,), (0,), np.uint16))

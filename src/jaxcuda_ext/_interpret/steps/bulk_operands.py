@@ -89,7 +89,17 @@ def box(
         if not len(offsets):
             return Ends(pieces, None, tensor.itemsize, inside, tensor)
         threads, addresses = np.full(len(offsets), thread), offsets.view(np.uint64) + base
-        parts = lane.batch.memory.locate(access._replace(width=tensor.itemsize), threads, addresses)
+        of_element = access._replace(width=tensor.itemsize)
+        try:
+            parts = lane.batch.memory.locate(of_element, threads, addresses)
+        except Fault as fault:
+            if len(offsets) == len(tensor.elements(corner, is_store=False).offsets):
+                raise
+            raise Fault(
+                thread,
+                f"{fault}; a store writes whole pieces of {PIECE} bytes, so this one goes "
+                f"{tensor.overhang} bytes past the end of each row of the tensor",
+            ) from None
         if len(parts) > 1:
             raise Fault(thread, f"a box reaches from {parts[0].allocation.label} to another array")
         return Ends(pieces, parts[0], tensor.itemsize, inside, tensor)
