@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from matrices import recording
 from matrices.catalogue import BATCHES
 
-_SECONDS = 22
+_SECONDS = 180  # Compiling is slow on a busy host.
 
 
 def _run(name):

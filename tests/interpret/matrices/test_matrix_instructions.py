@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxcuda_ext._interpret.arithmetic import multiplier
 from matrices import recording
 from matrices.catalogue import BATCHES
 from matrices.operands import FLOATS
@@ -47,3 +48,10 @@ def test_the_interpreter_gives_this_gpus_answers(batch):
         pytest.skip("the cases are written for sm_90a")
     if report := "\n".join(mismatches(batch, batch.run(gpu))):
         pytest.fail(f"The interpreter differs from the {gpu.device_kind}:\n{report}", pytrace=False)
+
+
+def test_each_of_many_warps_gets_its_own_product():
+    random = np.random.default_rng(0)
+    a, b, c = (random.integers(-9, 9, (300, 16, n)).astype(float) for n in (16, 8, 8))
+    result = multiplier("mma", 16, ("f32", "f16", "f16", "f32"), ())(a, b, c)
+    np.testing.assert_array_equal(result.view(np.float32), a @ b + c)

@@ -130,7 +130,8 @@ def test_ldmatrix_ignores_the_addresses_of_the_lanes_that_it_does_not_need():
       ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r2}, [%r1];
       mad.wide.u32 %out, %t, 4, %out;
       st.b32 [%out], %r2;"""
-    np.testing.assert_array_equal(run_ptx(statements, arch="sm_75"), np.arange(32))
+    # Up to sm_75, PTX asks for a valid address in every lane.
+    np.testing.assert_array_equal(run_ptx(statements, arch="sm_80"), np.arange(32))
 
 
 def test_ldmatrix_cannot_read_global_memory(on_the_cpu):
