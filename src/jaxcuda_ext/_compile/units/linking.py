@@ -60,8 +60,9 @@ class LinkedProgram:
         ]
 
         def alone(program: PtxModule) -> PtxModule:
+            kept = program.variables.keys() & variables  # The maths library's tables may be gone.
             # Read back, since the files' own numbers for their lines of PTX would clash.
-            return parse_ptx(print_ptx(prune(program, symbol, variables)))
+            return parse_ptx(print_ptx(prune(program, symbol, kept)))
 
         ir, with_calls = alone(self.ir), self._with_maths_calls
         return replace(
