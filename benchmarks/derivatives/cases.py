@@ -26,7 +26,7 @@ class Case(NamedTuple):
     reference: Function
     shapes: Shapes
     tiny_shapes: Shapes
-    target: tuple[float, str] | None  # The pullback may take this many times as long as that row.
+    target: tuple[float, str]  # The pullback may take this many times as long as that row.
     by_hand: Function | None = None  # an example with a backward kernel
     summed_axes: tuple[tuple[int, int], ...] = ()  # as (input, axis)
     spread: float = 1.0  # Inputs are uniform between minus and plus this.
@@ -97,10 +97,11 @@ def _activation(name: str, reference: Function, inputs: int = 1, **others: Any) 
     return Case(partial(_elementwise, name), reference, *shapes, (1.5, "XLA"), spread=4, **others)
 
 
-def _product(name: str, target: tuple[float, str] | None) -> Case:
+def _product(name: str) -> Case:
     reference = partial(jnp.matmul, precision="highest")
     shapes = ((1024, 1024),) * 2, ((5, 20), (20, 7))
-    return Case(partial(_matmul, name), reference, *shapes, target, summed_axes=((0, 1), (1, 0)))
+    kernel, summed = partial(_matmul, name), ((0, 1), (1, 0))
+    return Case(kernel, reference, *shapes, (20, "kernel"), summed_axes=summed)
 
 
 _ROWS, _CHAINS = (16384, 4096), (32, 512, 4096)
@@ -126,7 +127,7 @@ CASES = {
         (5, "kernel"),
         by_hand=linear_recurrence.linear_recurrence,
     ),
-    "matmul": _product("matmul", (20, "kernel")),
+    "matmul": _product("matmul"),
     "all_pairs": Case(
         _all_pairs,
         _all_pairs_in_jax,
@@ -135,5 +136,5 @@ CASES = {
         (20, "kernel"),
         summed_axes=((0, 0), (1, 0)),
     ),
-    "tiled_matmul": _product("tiled_matmul", None),
+    "tiled_matmul": _product("tiled_matmul"),
 }

@@ -60,9 +60,8 @@ def measure(name: str, case: Case, shapes: Shapes, report: Report) -> None:
             right[row] = program
 
     times = race(report, name, right, inputs, check=False, budget_seconds=_BUDGET_SECONDS)
-    for row, target in (("jvp", (_FORWARD_LIMIT, "kernel")), ("pullback", case.target)):
-        if target and times.keys() >= {row, target[1]}:
-            limit, other = target
+    for row, (limit, other) in (("jvp", (_FORWARD_LIMIT, "kernel")), ("pullback", case.target)):
+        if times.keys() >= {row, other}:
             report.target(f"{name}, {row} / {other}", times[row] / times[other], "<=", limit)
     if "pullback" in right:
         _measure_tape(report, name, case, shapes, right["pullback"])
@@ -128,9 +127,8 @@ def _measure_tape(report: Report, name: str, case: Case, shapes: Shapes, pullbac
         before, after = _specs(case, shapes), _specs(case, doubled)
         longer = jax.jit(partial(_pullback, case.kernel)).lower(after).compile()
         sizes.append(longer.memory_analysis().temp_size_in_bytes)
-        if case.target:
-            i, axis = case.summed_axes[0]
-            added = sizes[1] / after.cotangent.size - sizes[0] / before.cotangent.size
-            label = f"{name}, bytes of tape for each result and added term"
-            report.target(label, added / shapes[i][axis], "<", _TAPE_GROWTH_LIMIT)
+        i, axis = case.summed_axes[0]
+        added = sizes[1] / after.cotangent.size - sizes[0] / before.cotangent.size
+        label = f"{name}, bytes of tape for each result and added term"
+        report.target(label, added / shapes[i][axis], "<", _TAPE_GROWTH_LIMIT)
     print("Tape:", ", and with a sum twice as long, ".join(f"{each:,} bytes" for each in sizes))

@@ -161,9 +161,25 @@ KERNEL(compares_two_arrays) {
   y[I] = x < y ? x[I] : x[I] * x[I];  // here
 }
 
-KERNEL(index_from_a_sum_that_ptxas_may_fuse) {
+__device__ float sum_that_ptxas_may_fuse() {
   float product, sum;
   asm("mul.f32 %0, %1, 0.7;" : "=f"(product) : "f"((float)I));
   asm("add.f32 %0, %1, 1.0;" : "=f"(sum) : "f"(product));
-  y[I] = x[(int)sum];  // here
+  return sum;
+}
+
+KERNEL(index_from_an_open_sum) {
+  y[I] = x[(int)sum_that_ptxas_may_fuse()];  // here
+}
+
+KERNEL(index_from_the_bits_of_an_open_sum) {
+  y[I] = x[__float_as_int(sum_that_ptxas_may_fuse()) & 63];  // here
+}
+
+KERNEL(factor_from_a_rounded_open_sum) {
+  y[I] = x[I] * roundf(sum_that_ptxas_may_fuse());  // here
+}
+
+KERNEL(sign_from_an_open_sum) {
+  y[I] = copysignf(x[I], sum_that_ptxas_may_fuse());  // here
 }

@@ -40,7 +40,10 @@ REFUSED = {
     "old_value_of_an_uncontended_atomic": r"atom\.",
     "warp_meets_from_two_sides": r"shfl\.",
     "compares_two_arrays": r"setp\.",
-    "index_from_a_sum_that_ptxas_may_fuse": r"cvt\.rzi",
+    "index_from_an_open_sum": r"cvt\.rzi",
+    "index_from_the_bits_of_an_open_sum": r"ld\.global",
+    "factor_from_a_rounded_open_sum": "call",
+    "sign_from_an_open_sum": "copysign",
 }
 
 

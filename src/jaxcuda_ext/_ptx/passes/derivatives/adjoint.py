@@ -63,7 +63,8 @@ class _AdjointWriter:
         for loop, tape in self._tapes.items():
             kept.add(loop.head, *tape.values)
         for load in self._replayed & study.uses.keys():
-            kept.add(*study.stores_before(load))
+            refilled = study.tiles[load].filling if load in study.tiles else ()
+            kept.add(*(each for each in study.stores_before(load) if each not in refilled))
         waits_for_all = self._check_barriers()
 
         assert study.question.launch.block is not None
@@ -182,6 +183,7 @@ class _AdjointWriter:
         )
         assert loop.count is not None
         kept.add(loop.count, *backwards.needs)
+        has_tiles = self._fill_tiles(kept, loop)
         self._replayed |= kept.steps
         needs, taped, counters = list[Register](), list[Register](), {}
         for value in kept.given.values():
@@ -192,6 +194,8 @@ class _AdjointWriter:
             else:
                 (taped if program.changes_in(loop, value) else needs).append(value)
 
+        if has_tiles:  # Other threads may still be reading them.
+            code.emit("barrier.sync", 0)
         code.emit("mov.pred", went_round, 0)
         again = code.here()
         start = len(code.items)
@@ -220,6 +224,16 @@ class _AdjointWriter:
             code.repeat(iteration)
         code.jump(again, went_round)
         return code, needs
+
+    def _fill_tiles(self, kept: Slice, loop: Scope) -> bool:
+        """Adds the stores for the tiles that it or an inner loop reads again, if there are any."""
+        pending = {load: tile for load, tile in self._study.tiles.items() if tile.loop is loop}
+        count = len(pending)
+        # One tile may be filled from another.
+        while loads := [each for each in pending if each in kept.steps or each in self._replayed]:
+            for load in loads:
+                kept.add(*pending.pop(load).filling)
+        return len(pending) < count
 
     def _unrolling(self, loop: Scope, size: int) -> int:
         """ptxas leaves a reversed loop rolled, and each iteration would wait for its own loads."""

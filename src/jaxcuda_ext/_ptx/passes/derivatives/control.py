@@ -1,5 +1,7 @@
 """Which branches decide whether each node of a scope runs, in one pass through that scope."""
 
+from collections.abc import Collection
+
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope
 
 
@@ -36,6 +38,15 @@ class Control:
             pending += (new := set(self.deciders.get(pending.pop(), ())) - found)
             found |= new
         return found
+
+    def is_passed(self, nodes: Collection[Node]) -> bool:
+        """Whether every iteration that goes round again has passed one of the nodes."""
+        seen, pending = set(nodes), [self.scope.head]
+        while pending:
+            if (each := pending.pop()) not in seen:
+                seen.add(each)
+                pending += filter(None, self.successors[each])
+        return self.scope.latch not in seen
 
     def _nearest_joins(self) -> dict[Node, Node | None]:
         nodes = list(self.successors)

@@ -14,7 +14,7 @@ from jaxcuda_ext._ptx.ir import Address, Immediate, Instruction, Operand, Regist
 from jaxcuda_ext._ptx.passes.derivatives.affine import Affine, Unknown, compute, constant
 from jaxcuda_ext._ptx.passes.derivatives.code import WARP_SIZE
 from jaxcuda_ext._ptx.passes.derivatives.control import Control
-from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope
+from jaxcuda_ext._ptx.passes.derivatives.graph import Scope
 from jaxcuda_ext._ptx.passes.derivatives.program import Program, written_by
 
 _MOST_ITERATIONS = 1 << 31
@@ -197,7 +197,7 @@ class _Counter:
         self._tests = [
             (node.condition, int(node.successors[0] is loop.after))
             for node in loop.exits
-            if node.condition and _precedes_latch(node, control)
+            if node.condition and control.is_passed([node])
         ]
 
     def trips(self) -> Trips | None:
@@ -265,13 +265,3 @@ class _Counter:
             if 0 < most < _MOST_ITERATIONS:
                 found.append(Trips(most, hits and distance.bounds.low >= 0))
         return found
-
-
-def _precedes_latch(node: Node, control: Control) -> bool:
-    """Whether every iteration that goes round again has passed the node."""
-    seen, pending = {node}, [control.scope.head]
-    while pending:
-        if (each := pending.pop()) not in seen:
-            seen.add(each)
-            pending += filter(None, control.successors[each])
-    return control.scope.latch not in seen

@@ -150,17 +150,19 @@ class Shadows:
             if arena in self._positions:
                 continue
             count = self._bytes(arena) // _ALIGNMENT
-            spot = Spot(arena, arena.space, "f32", base, 0, [None] * (_ALIGNMENT // 4))
+            layout = self._study.tangents.layout(arena)
+            zeros = [None] * (_ALIGNMENT // layout.slot_bytes)
+            spot = Spot(arena, arena.space, layout.type, base, 0, list(zeros))
             if arena.space == "local" and count <= _MOST_UNROLLED:
                 for offset in range(0, count * _ALIGNMENT, _ALIGNMENT):
-                    spot._replace(offset=offset).store(code, [None] * 4)
+                    spot._replace(offset=offset).store(code, zeros)
                 continue
             bits, is_shared = _address_type(arena.space), arena.space == "shared"
             index = code.value(f"b{bits}", f"mov.b{bits}", thread if is_shared else 0)
             again = code.here()
             with code.only_if(code.test(f"lt.u{bits}", index, count)):
                 address = code.value(f"b{bits}", f"mad.lo.s{bits}", index, _ALIGNMENT, base)
-                spot._replace(base=address).store(code, [None] * 4)
+                spot._replace(base=address).store(code, zeros)
                 code.emit(
                     f"add.s{bits}", index, index, self._study.integers.threads if is_shared else 1
                 )

@@ -15,6 +15,7 @@ from jaxcuda_ext._ptx.passes.derivatives.control import Control, Reach
 from jaxcuda_ext._ptx.passes.derivatives.counting import end_loops_by_count
 from jaxcuda_ext._ptx.passes.derivatives.decisions import (
     RoundingError,
+    deciding_operands,
     doubtful_decisions,
     is_float_equality,
 )
@@ -29,6 +30,7 @@ from jaxcuda_ext._ptx.passes.derivatives.preparing import (
     with_plain_copies,
 )
 from jaxcuda_ext._ptx.passes.derivatives.program import Program, read_by, written_by
+from jaxcuda_ext._ptx.passes.derivatives.tiles import find_tiles
 from jaxcuda_ext._ptx.passes.derivatives.variation import Variation
 from jaxcuda_ext._ptx.passes.derivatives.warps import Attendance, is_barrier, is_warp_wide
 from jaxcuda_ext._ptx.passes.editing import Editor
@@ -105,6 +107,8 @@ class Study:
             raise RoundingError
         wanted = [arena for arena in self.arenas.all if arena.array in results]
         self.active = self.tangents.needed_for(wanted)
+        for step in filter(self.is_active_access, self.program.steps):
+            self.check_decision(step)
         let_idle_threads_exit(
             self.program, self._has_effect, lambda s: is_reversed and self._is_owed_backwards(s)
         )
@@ -116,6 +120,7 @@ class Study:
         self._order = {step: number for number, step in enumerate(self.program.steps)}
         waits = (s for s in self.program.steps if is_barrier(s) or s.opcode == "bar")
         self._is_in_step = all(map(self.attendance.is_full, waits))
+        self.tiles = find_tiles(self.program, self.uses) if is_reversed and self._is_in_step else {}
         self._watched = self._spaces_watched()
 
     def links_of(self, step: Instruction) -> list[Link]:
@@ -140,9 +145,9 @@ class Study:
         return (store for store in self._stores_to(load) if self._may_precede(store, load))
 
     def can_repeat(self, step: Instruction) -> bool:
-        """Whether it gives the same result after the kernel has run to its end."""
+        """Whether it gives the same result after the kernel has ended, once tiles are refilled."""
         if use := self.uses.get(step):
-            return not (
+            return step in self.tiles or not (
                 use.stores or any(self._may_precede(step, s) for s in self._stores_to(step))
             )
         return not is_barrier(step)
@@ -160,7 +165,8 @@ class Study:
 
     def check_decision(self, step: Instruction) -> None:
         """Refuses one that may go another way than in the kernel, or that hides a slope."""
-        has_tangent = any(self.tangents.has(x) for each in read_by(step) for x in lanes_of(each))
+        lanes = (lane for each in deciding_operands(step) for lane in lanes_of(each))
+        has_tangent = any(map(self.tangents.has, lanes))
         is_equality = is_float_equality(step)
         constants = [self.program.constant(each) for each in step.operands[1:3]]
         if is_equality and has_tangent and self.question.build == "given":
@@ -169,10 +175,12 @@ class Study:
                 "it tests floats for equality, as the special cases of an inlined maths library "
                 "do, and only source shows where that library is called",
             )
-        if step not in self._doubts or not isa.is_float(step):
-            return
-        # Otherwise each way is right for inputs that differ only in their last bits.
-        if constants == [None, None] if is_equality else not has_tangent or step.opcode == "cvt":
+        if step.opcode in ("setp", "set", "copysign"):
+            # Each way is then right for inputs that differ only in their last bits.
+            is_harmless = constants != [None, None] if is_equality else has_tangent
+            if is_harmless or not isa.is_float(step):
+                return
+        if step in self._doubts:
             raise refusal(
                 step,
                 "it decides by a sum of a product, which ptxas may or may not fuse. Write fmaf "
