@@ -35,7 +35,7 @@ KERNEL(integer_maximum_of_a_warp) {
 KERNEL(surface) {
   float v = x[I];
   unsigned long long handle = work[0];
-  asm volatile("sust.b.1d.b32.trap [%0, {0}], {%1};" ::"l"(handle), "f"(v));   // here
+  asm volatile("sust.b.1d.b32.trap [%0, {0}], {%1};" ::"l"(handle), "f"(v));    // here
   asm volatile("suld.b.1d.b32.trap {%0}, [%1, {0}];" : "=f"(v) : "l"(handle));  // here
   y[I] = v;
 }
@@ -120,8 +120,10 @@ KERNEL(multiprocessor_decides_an_address) {
 
 KERNEL(another_block_decides_a_branch) {
   volatile int* flag = work;
-  if (blockIdx.x == 0) *flag = 1;  // here
-  else if (*flag) y[I] = x[I];     // here
+  if (blockIdx.x == 0)
+    *flag = 1;  // here
+  else if (*flag)
+    y[I] = x[I];  // here
 }
 
 KERNEL(blocks_exchange_floats) {
@@ -131,8 +133,9 @@ KERNEL(blocks_exchange_floats) {
   __threadfence();                    // here
   atomicAdd(work, 1);                 // here
   if (blockIdx.x) return;
-  while (*(volatile int*)work < gridDim.x) {}  // here
-  y[0] = partial[0] * partial[1];              // here
+  while (*(volatile int*)work < gridDim.x) {
+  }                                // here
+  y[0] = partial[0] * partial[1];  // here
 }
 
 KERNEL(float_in_an_integer_result) {

@@ -369,3 +369,17 @@ def test_a_gradient_is_sharded_as_jax_would_have_it(spec):
         assert jax.typeof(found) == jax.typeof(jax.jit(jax.grad(loss(lambda w: w)))(w))
         found = jax.reshard(found, P())
     assert_close(found, both(mix_in_jax)(X, W)[1])
+
+
+def test_a_reduced_weight_may_go_through_a_kernel_before_it_meets_the_data():
+    mesh = Mesh(jax.devices("cpu"), ("i",), axis_types=(AxisType.Explicit,))
+    reduced = P(reduced={"i"})
+
+    @jax.shard_map(mesh=mesh, in_specs=(P("i"), reduced), out_specs=P("i"))
+    def f(rows, w):
+        return rows * mix(w, w)
+
+    with jax.set_mesh(mesh):
+        rows, w = put(ROWS, mesh, "i"), jax.reshard(put(W, mesh), reduced)
+        found = jax.jit(lambda w: jax.reshard(jax.grad(loss(f), 1)(rows, w), P()))(w)
+    assert_close(found, jax.grad(loss(lambda w: ROWS * mix_in_jax(w, w)))(W))

@@ -1,7 +1,7 @@
 """Keeps the sharding types of explicit meshes, and shard_map's varying axes, right."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -70,8 +70,13 @@ def placed(result: jax.Array, like: Any, sharding: Any) -> Any:
     return jax.lax.with_sharding_constraint(result, sharding)
 
 
-def replicated(tangent: jax.Array) -> Any:
-    """Drops `reduced` from a whole array's type. Its cotangent is then typed as JAX expects."""
+def replicated(tangent: jax.Array, varying: Collection[Any]) -> Any:
+    """Drops `reduced` from a whole array's type. Its cotangent is then typed as JAX expects.
+
+    Under shard_map, the axes in `varying` are left for `varying_alike`.
+    """
+    if axes := tuple(sorted(jax.typeof(tangent).manual_axis_type.reduced - {*varying}, key=str)):
+        tangent = jax.lax.pmean(jax.lax.pcast(tangent, axes, to="varying"), axes)
     placement = jax.typeof(tangent).sharding
     if not placement.spec.reduced:
         return tangent

@@ -225,14 +225,29 @@ __global__ void switch_on_data(int n, const int* kinds, const float* x, float* y
   if (i >= n) return;
   float v = x[i];
   switch (kinds[i]) {
-    case 0: v = expf(v); break;
-    case 1: v = 2 * v;  // Falls through.
-    case 2: v = v * v; break;
-    case 3: v = 1.5f; break;
-    case 4: v = sinf(v); break;
-    case 5: y[i] = -v; return;
-    case 6: v = 1 / (2 + v * v); break;
-    case 7: v = v * x[0]; break;
+    case 0:
+      v = expf(v);
+      break;
+    case 1:
+      v = 2 * v;  // Falls through.
+    case 2:
+      v = v * v;
+      break;
+    case 3:
+      v = 1.5f;
+      break;
+    case 4:
+      v = sinf(v);
+      break;
+    case 5:
+      y[i] = -v;
+      return;
+    case 6:
+      v = 1 / (2 + v * v);
+      break;
+    case 7:
+      v = v * x[0];
+      break;
   }
   y[i] = 3 * v;
 }

@@ -143,8 +143,8 @@ __global__ void through_untyped_scratch(const float* x, char* workspace, float* 
   y[i] = squares[i ^ 33] * x[i];
 }
 
-__global__ void select_pointer(int n, const int* which, const float* a, const float* b,
-                               float* low, float* high) {
+__global__ void select_pointer(int n, const int* which, const float* a, const float* b, float* low,
+                               float* high) {
   int i = global_index();
   if (i >= n) return;
   const float* from = which[i] ? a : b;

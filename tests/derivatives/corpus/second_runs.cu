@@ -41,3 +41,14 @@ __global__ void count_that_is_not_linear(int n, const float* x, float* y) {
   } while (i - i / 4 != n);
   y[threadIdx.x] = v;
 }
+
+// Only once the test has left the loop does the compiler fuse the products and sums.
+__global__ void index_from_an_optionally_weighted_sum(int n, const float* a, const float* weights,
+                                                      const float* x, float* y) {
+  float sum = 0;
+  for (int j = 0; j < n; ++j) {
+    float v = a[n * threadIdx.x + j], product = v * weights[n * threadIdx.x + j];
+    sum += n > 2 ? product : v;
+  }
+  y[threadIdx.x] = x[(int)sum];
+}

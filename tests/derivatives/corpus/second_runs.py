@@ -61,3 +61,15 @@ def count_that_is_not_linear(kernel, draw):
     return Case(
         lambda x: kernel(7, x, jx.Out(x), **ONE_WARP), reference, (draw.between(1.6, 1.7, 32),)
     )
+
+
+@case
+def index_from_an_optionally_weighted_sum(kernel, draw):
+    tenths = (draw.indices(20, 1024, 5) / 10).astype(np.float32)  # so that some sums are whole
+    weights = draw.indices(8, 1024, 5).astype(np.float32)
+
+    def call(x):
+        return kernel(5, tenths, weights, x, jx.Out(1024, x.dtype), grid=1, block=1024)
+
+    indices = np.asarray(call(np.arange(70, dtype=np.float32))).astype(int)
+    return Case(call, lambda x: x[indices], (draw(70),))

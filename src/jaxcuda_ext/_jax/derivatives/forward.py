@@ -37,7 +37,7 @@ joint_p.multiple_results = True
 def _launch_jvp(
     operands: Sequence[Any], tangents: Sequence[Any], *, plan: LaunchPlan, mapped: Mapped
 ) -> tuple[Any, Any]:
-    direction, seeds = direction_of(plan, tangents)
+    direction, seeds = direction_of(plan, tangents, operands)
     varied, count = _varied(plan, direction), len(plan.results)
     if varied.positions:
         results = joint_p.bind(

@@ -36,11 +36,16 @@ def _bind(plan: LaunchPlan, term: Term, arrays: Sequence[Any], mapped: Sequence[
     return derivative_p.bind(*arrays, plan=under_checked(plan), term=term, mapped=tuple(mapped))
 
 
-def direction_of(plan: LaunchPlan, tangents: Sequence[Any]) -> tuple[Factor, list[jax.Array]]:
-    """The operands' tangents that are not known to be zero."""
+def direction_of(
+    plan: LaunchPlan, tangents: Sequence[Any], arrays: Sequence[Any]
+) -> tuple[Factor, list[jax.Array]]:
+    """The operands' tangents that are not known to be zero, to be bound with `arrays`."""
     pairs = enumerate(zip(plan.operands, tangents, strict=True))
     active = {at: t for at, (buffer, t) in pairs if holds_floats(buffer) and not _is_zero(t)}
-    reals = map(_as_reals, active.values(), (plan.operands[at] for at in active))
+    varying = {axis for each in arrays for axis in jax.typeof(each).manual_axis_type.varying}
+    reals = (
+        _as_reals(sharding.replicated(t, varying), plan.operands[at]) for at, t in active.items()
+    )
     return Factor(is_cotangent=False, positions=tuple(active)), list(reals)
 
 
@@ -53,7 +58,6 @@ def _is_zero(value: Any) -> bool:
 
 
 def _as_reals(tangent: jax.Array, buffer: Buffer) -> Any:
-    tangent = sharding.replicated(tangent)
     if jnp.iscomplexobj(tangent):
         return jnp.stack([jnp.real(tangent), jnp.imag(tangent)], axis=-1)
     return jax.lax.convert_element_type(tangent, real_form(buffer)[1])
@@ -68,7 +72,7 @@ def derivative_jvp(
     operand_tangents, group_tangents = term.split(tangents)
     parts = []
 
-    direction, seeds = direction_of(plan, operand_tangents)
+    direction, seeds = direction_of(plan, operand_tangents, arrays)
     if direction.positions:
         levels = [*mapped, *(mapped[position] for position in direction.positions)]
         higher = term._replace(given=(*term.given, direction))

@@ -1,7 +1,7 @@
 """Finds where a derivative's rounding could send it another way than the kernel went."""
 
 from jaxcuda_ext._ptx import isa
-from jaxcuda_ext._ptx.ir import Instruction, Register, Symbol
+from jaxcuda_ext._ptx.ir import Instruction, Operand, Register, Symbol
 from jaxcuda_ext._ptx.maths import MATHS_PREFIX
 from jaxcuda_ext._ptx.passes.derivatives.arenas import MemorySteps
 from jaxcuda_ext._ptx.passes.derivatives.arithmetic import TO_INTEGER
@@ -19,23 +19,27 @@ class RoundingError(NotRewritableError):
     """The code that was compiled with its loops rolled will not do, since it has no `fma`."""
 
 
-def doubtful_decisions(program: Program, uses: MemorySteps) -> set[Instruction]:
-    """The steps that make a jump out of the last bits of one of the doubtful sums."""
-    reached = _reached(program, uses)
+def doubtful_decisions(program: Program, uses: MemorySteps, *, is_rolled: bool) -> set[Instruction]:
+    """The steps that make a jump out of the last bits of a sum that the kernel may have fused."""
+    products, sums, doubtful = program.open_results
+    if is_rolled:  # Unrolling may bring together a product and a sum that lie far apart here.
+        later = _reached(program, uses, products)
+        doubtful = [each for each in sums if isinstance(each, Register) and each.name in later]
+    reached = _reached(program, uses, doubtful)
     decisions = {
         step
         for step in program.steps
         if any(each.name in reached for each in deciding_operands(step))
     }
     # Memory may hold integers beside a sum, so its bits are followed only through registers.
-    bits = _reached(program, {})
+    bits = _reached(program, {}, doubtful)
     bases = ((step, use.address.base) for step, use in uses.items())
     return decisions | {s for s, base in bases if isinstance(base, Register) and base.name in bits}
 
 
-def _reached(program: Program, uses: MemorySteps) -> set[object]:
+def _reached(program: Program, uses: MemorySteps, starts: list[Operand]) -> set[object]:
     """The names of registers, and the arenas."""
-    reached: set[object] = {each.name for each in program.doubtful if isinstance(each, Register)}
+    reached: set[object] = {each.name for each in starts if isinstance(each, Register)}
     size = 0
     while size < (size := len(reached)):
         for step in program.steps:

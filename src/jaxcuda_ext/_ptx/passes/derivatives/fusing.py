@@ -5,6 +5,7 @@ and the two copies would then branch differently.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from jaxcuda_ext._ptx import isa
 from jaxcuda_ext._ptx.ir import Instruction, Operand, Register
@@ -15,9 +16,17 @@ _ROUNDINGS = frozenset({"rn", "rz", "rm", "rp"})
 _FUSED_FORMS = (("f32",), ("ftz", "f32"), ("f64",))
 
 
-def fuse_products(whole: Scope, namer: Namer) -> list[Operand]:
-    """Gives the sums that may round otherwise than in the kernel. Values must have one writer."""
-    doubtful = []
+class OpenResults(NamedTuple):
+    """Those of the instructions that left their rounding open."""
+
+    products: list[Operand]
+    sums: list[Operand]
+    doubtful: list[Operand]  # the sums that ptxas may have fused
+
+
+def fuse_products(whole: Scope, namer: Namer) -> OpenResults:
+    """Values must have one writer."""
+    found = OpenResults([], [], [])
     products: set[Operand] = set()
     for node in whole.nodes:
         code, nearby = Code(namer), dict[Operand, Instruction]()
@@ -28,15 +37,16 @@ def fuse_products(whole: Scope, namer: Namer) -> list[Operand]:
                 code.items.append(step)
                 products.update(step.operands[: has_product and step.opcode in ("mov", "neg")])
                 continue
+            (found.products if step.opcode == "mul" else found.sums).append(step.operands[0])
             if step.opcode == "mul":
                 products.add(step.operands[0])
                 nearby[step.operands[0]] = step
             elif has_product:
-                doubtful.append(step.operands[0])
+                found.doubtful.append(step.operands[0])
             if step.opcode == "mul" or not _fused(code, step, nearby):
                 code.items.append(replace(step, modifiers=("rn", *step.modifiers)))
         node.steps = list(code.instructions)
-    return doubtful
+    return found
 
 
 def _is_open(step: Instruction) -> bool:

@@ -51,7 +51,7 @@ class Program:
         self.original: dict[Instruction, Instruction] = {}  # what each step was in `body`
         self.junctions: dict[str, Junction] = {}  # by the register that results
         self._rename()
-        self.doubtful = fuse_products(self.whole, namer)
+        self.open_results = fuse_products(self.whole, namer)
         self.node_of = {step: node for node in self.whole.nodes for step in node.steps}
         self.writers: dict[str, list[Instruction]] = defaultdict(list)
         for step in self.node_of:

@@ -102,8 +102,9 @@ class Study:
 
     def focus(self, results: Collection[int], *, is_reversed: bool) -> None:
         """Takes the arrays whose derivatives matter. It changes the graph, so call it once."""
-        self._doubts = doubtful_decisions(self.program, self.uses)
-        if self._doubts and self.question.build == "with calls, rolled":
+        is_rolled = self.question.build == "with calls, rolled"
+        self._doubts = doubtful_decisions(self.program, self.uses, is_rolled=is_rolled)
+        if self._doubts and is_rolled:
             raise RoundingError
         wanted = [arena for arena in self.arenas.all if arena.array in results]
         self.active = self.tangents.needed_for(wanted)
@@ -183,8 +184,8 @@ class Study:
         if step in self._doubts:
             raise refusal(
                 step,
-                "it decides by a sum of a product, which ptxas may or may not fuse. Write fmaf "
-                "for that sum, or compile with --fmad=false. The decision is",
+                "it decides by a product and a sum that ptxas may or may not fuse (write fmaf, or "
+                "compile with --fmad=false)",
             )
 
     def _stores_to(self, load: Instruction) -> list[Instruction]:
