@@ -13,11 +13,12 @@ from jaxcuda_ext._ptx import isa
 from jaxcuda_ext._ptx.ir import Address, Instruction, Register
 from jaxcuda_ext._ptx.passes.derivatives.adjoint_steps import NodeReverser
 from jaxcuda_ext._ptx.passes.derivatives.arenas import Arena
-from jaxcuda_ext._ptx.passes.derivatives.code import Code, bit_type, negated, refusal
+from jaxcuda_ext._ptx.passes.derivatives.code import Code, bit_type, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope
 from jaxcuda_ext._ptx.passes.derivatives.lanes import type_of, zero
 from jaxcuda_ext._ptx.passes.derivatives.program import read_by, written_by
+from jaxcuda_ext._ptx.passes.derivatives.rounds import Rounds
 from jaxcuda_ext._ptx.passes.derivatives.shadows import Extra, Shadows
 from jaxcuda_ext._ptx.passes.derivatives.slices import Slice, values_read
 from jaxcuda_ext._ptx.passes.derivatives.study import Study
@@ -65,42 +66,39 @@ class _AdjointWriter:
         for load in self._replayed & study.uses.keys():
             refilled = study.tiles[load].filling if load in study.tiles else ()
             kept.add(*(each for each in study.stores_before(load) if each not in refilled))
-        waits_for_all = self._check_barriers()
+        self._check_barriers()
 
         assert study.question.launch.block is not None
-        if self._shadows.clear(code, thread_number(code, study.question.launch.block)):
-            code.emit("barrier.sync", 0)
+        rounds = None if study.has_full_barriers else Rounds(code, self._shadows)
+        if self._shadows.clear(code, thread_number(code, study.question.launch.block)) or rounds:
+            code.emit("bar.sync", 0)
         is_sure = all(tape.is_sure for tape in self._tapes.values())
         overflow = None if is_sure else code.value("pred", "mov.pred", 0)
         self._write_pass(
             code,
             kept,
             backwards,
-            lambda node: self._forwards(code, node, kept, overflow, waits_for_all),
+            lambda node: self._forwards(code, node, kept, overflow, rounds),
         )
         code.origin = None
-        rounds = None if waits_for_all else _wait_for_others(code)
+        joined = rounds and rounds.wait_for_others()
         if overflow:
             self._leave_on_overflow(code, overflow)
-        if rounds:
-            _repeat_barriers(code, rounds)
+        if rounds and joined:
+            rounds.repeat(joined)
         for held in self._nodes.lasting.values():
             code.emit(f"mov.{type_of(held)}", held, zero(type_of(held)))
         code.items += backwards.code.items
         return code, kept.steps | self._replayed
 
-    def _check_barriers(self) -> bool:
-        """Says whether every thread that stays comes to every barrier."""
-        study, program = self._study, self._program
-        barriers = [step for step in program.steps if is_barrier(step)]
-        apart = [step for step in barriers if not study.attendance.is_full(step)]
-        for step in barriers:
+    def _check_barriers(self) -> None:
+        program, are_apart = self._program, not self._study.has_full_barriers
+        for step in filter(is_barrier, program.steps):
             name, *rest = isa.split_operands(step)[1]
             is_reducing = "red" in step.modifiers
             is_plain = program.constant(name) == 0 and len(rest) == is_reducing
-            if not is_plain or "arrive" in step.modifiers or (apart and is_reducing):
+            if not is_plain or "arrive" in step.modifiers or (are_apart and is_reducing):
                 raise refusal(step, "it has a barrier that reverse mode cannot mirror")
-        return not apart
 
     def _write_pass(
         self, code: Code, kept: Slice, reversal: _Reversal, write_node: Callable[[Node], None]
@@ -116,18 +114,15 @@ class _AdjointWriter:
         kept.write(code, flagged)
 
     def _forwards(
-        self, code: Code, node: Node, kept: Slice, overflow: Register | None, waits_for_all: bool
+        self, code: Code, node: Node, kept: Slice, overflow: Register | None, rounds: Rounds | None
     ) -> None:
         tapes = [self._tapes[loop] for loop in node.scope.nest if loop in self._tapes]
         if node is node.scope.head and node.scope in self._tapes:
             tapes[-1].open_frame(code, overflow)
         for step in filter(kept.steps.__contains__, node.steps):
             code.origin = step
-            if is_barrier(step) and not waits_for_all:
-                # Lanes of a warp meet from different barriers, for which ptxas must write the same
-                # code. It does so only if each result is used.
-                with code.only_if(negated(_is_any_running(code, 1))):
-                    code.emit("trap")
+            if is_barrier(step) and rounds:
+                rounds.barrier()
                 continue
             code.copy(self._nodes.as_rerun(step))
             for value in written_by(step):
@@ -195,7 +190,7 @@ class _AdjointWriter:
                 (taped if program.changes_in(loop, value) else needs).append(value)
 
         if has_tiles:  # Other threads may still be reading them.
-            code.emit("barrier.sync", 0)
+            code.emit("bar.sync", 0)
         code.emit("mov.pred", went_round, 0)
         again = code.here()
         start = len(code.items)
@@ -271,24 +266,3 @@ class _AdjointWriter:
                         ):
                             lost.update(each.name for each in written_by(step))
         return lost - {isa.CARRY.name}
-
-
-def _is_any_running(code: Code, is_running: int) -> Register:
-    return code.value("pred", "barrier.red.or.pred", 0, code.value("pred", "mov.pred", is_running))
-
-
-def _wait_for_others(code: Code) -> Register:
-    """A thread that has ended joins the others' barriers until all have. Gives their number."""
-    rounds = code.value("b32", "mov.s32", -1)
-    again = code.here()
-    code.emit("add.s32", rounds, rounds, 1)
-    code.jump(again, _is_any_running(code, 0))
-    return rounds
-
-
-def _repeat_barriers(code: Code, rounds: Register) -> None:
-    again = code.here()
-    with code.only_if(code.test("gt.s32", rounds, 0)):
-        code.emit("barrier.sync", 0)
-        code.emit("sub.s32", rounds, rounds, 1)
-        code.jump(again)

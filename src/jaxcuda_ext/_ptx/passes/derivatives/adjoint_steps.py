@@ -101,7 +101,7 @@ class NodeReverser:
         for step in reversed(node.steps):
             code.origin = step
             if is_barrier(step):
-                code.emit("barrier.sync", 0)
+                code.emit("bar.sync" if study.has_full_barriers else "barrier.sync", 0)
             elif step.opcode == "bar":
                 code.copy(self.as_rerun(step))
             elif study.is_active_access(step):

@@ -24,7 +24,7 @@ def doubtful_decisions(program: Program, uses: MemorySteps, *, is_rolled: bool) 
     products, sums, doubtful = program.open_results
     if is_rolled:  # Unrolling may bring together a product and a sum that lie far apart here.
         later = _reached(program, uses, products)
-        doubtful = [each for each in sums if isinstance(each, Register) and each.name in later]
+        doubtful = [*doubtful, *(s for s in sums if isinstance(s, Register) and s.name in later)]
     reached = _reached(program, uses, doubtful)
     decisions = {
         step

@@ -116,6 +116,12 @@ class Shadows:
         generic = self.prologue.value("b64", "ld.param.u64", Address(Symbol(self._params[-1].name)))
         return self.prologue.value("b64", "cvta.to.global.u64", generic)
 
+    def shared_bytes(self, size: int) -> Register:
+        """The address of a new shared variable."""
+        variable = Variable(".shared", self._names.name("shared"), ".b8", _ALIGNMENT, (size,))
+        self._variables[variable.name] = variable
+        return self.prologue.value("b32", "mov.u32", Symbol(variable.name))
+
     def describe(self, arena: Arena, *, is_written: bool, needs_zeros: bool) -> None:
         """Says how the derivative uses a shadow. Only those in global memory need this."""
         if (position := self._positions.get(arena)) is not None:

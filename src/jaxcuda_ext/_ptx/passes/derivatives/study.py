@@ -120,7 +120,8 @@ class Study:
         self.attendance.check_pairing()
         self._order = {step: number for number, step in enumerate(self.program.steps)}
         waits = (s for s in self.program.steps if is_barrier(s) or s.opcode == "bar")
-        self._is_in_step = all(map(self.attendance.is_full, waits))
+        apart = [each for each in waits if not self.attendance.is_full(each)]
+        self._is_in_step, self.has_full_barriers = not apart, not any(map(is_barrier, apart))
         self.tiles = find_tiles(self.program, self.uses) if is_reversed and self._is_in_step else {}
         self._watched = self._spaces_watched()
 
