@@ -57,9 +57,8 @@ BUGS = {
     "trap": "the kernel executed a trap",
     "search_never_finds": READ_PAST_X,
     "flag_is_never_set": WRITE_PAST_SPARE,
-    "counted_barrier_after_an_assertion": "assertion `.*96.*` failed",
 }
-BY_A_WHOLE_WARP = {"fragment_past", "counted_barrier_after_an_assertion"}
+BY_A_WHOLE_WARP = {"fragment_past"}
 
 
 def run(name, bug):
@@ -73,11 +72,14 @@ def report_of(name):
     return re.findall(r"Kernel \w+: .*\n  in block.*PTX line \d+\)", str(caught.value))[-1]
 
 
-@pytest.mark.parametrize(
-    "name",
-    # The interpreter takes a barrier that counts on an exited warp for a mistake.
-    [pytest.param(n, marks=[pytest.mark.gpu] * n.startswith("counted_barrier")) for n in BUGS],
-)
+def test_an_assertion_before_a_counted_barrier_is_left_as_it_is(caplog):
+    """If its warp only exited, the others would wait at that barrier for ever."""
+    with jx.checked():
+        assert_array_equal(run("counted_barrier_after_an_assertion", 0), X)
+    assert "except for its assertions and traps" in caplog.text
+
+
+@pytest.mark.parametrize("name", BUGS)
 def test_the_bug_is_named_and_its_twin_then_runs(name):
     with jx.checked():
         report = report_of(name)

@@ -20,6 +20,7 @@ from jaxcuda_ext._ptx.ir import (
     Group,
     Immediate,
     Instruction,
+    Operand,
     PtxModule,
     Register,
     Symbol,
@@ -48,6 +49,8 @@ from jaxcuda_ext._ptx.passes.checking.runtime import (
 from jaxcuda_ext._ptx.passes.editing import Editor, NotRewritableError, op
 from jaxcuda_ext._ptx.references import reachable_functions
 
+_ASSERT_FAIL = Symbol("__assertfail")
+_ONE_WARP = Immediate(32)
 _MOST_QUICK_EXTENTS = 4
 # After a skipped access a loop may never end. So a thread looks for a fault every so many rounds.
 _ROUNDS_BETWEEN_LOOKS = 4096
@@ -73,9 +76,9 @@ def check_accesses(module: PtxModule, kernel: str, arrays: Sequence[GivenArray])
     extents = Extents(module, kernel, arrays)
     checked = Checked(module, [], extents.variables, [])
     reached = [each for each in reachable_functions(module, kernel) if each.is_defined]
-    may_exit = not any(_needs_every_thread(i) for each in reached for i in each.body.instructions)
+    steps = [step for each in reached for step in each.body.instructions]
     functions = [
-        _Instrumenter(Editor(module, each), extents, checked, may_exit).finish() for each in reached
+        _Instrumenter(Editor(module, each), extents, checked, steps).finish() for each in reached
     ]
     return checked._replace(module=with_runtime(module.with_functions(*functions), extents))
 
@@ -83,9 +86,14 @@ def check_accesses(module: PtxModule, kernel: str, arrays: Sequence[GivenArray])
 class _Instrumenter:
     """Rewrites one function, and adds its sites to `checked`."""
 
-    def __init__(self, editor: Editor, extents: Extents, checked: Checked, may_exit: bool) -> None:
+    def __init__(
+        self, editor: Editor, extents: Extents, checked: Checked, all_steps: Sequence[Instruction]
+    ) -> None:
         self._editor, self._extents, self._checked = editor, extents, checked
-        self._guards, self._may_exit = Guards(editor, extents), may_exit
+        self._guards = Guards(editor, extents)
+        self._may_exit = not any(map(_needs_every_thread, all_steps))
+        # A counted barrier waits for ever for a warp that has exited, so only a trap may stop one.
+        self._counts_threads = any(_count_of(s) not in (None, _ONE_WARP) for s in all_steps)
         self._cold: list[Line] = []  # code that follows the function's own
         self._rounds = editor.register("rounds", ".b32")
         self._with_carry = _with_live_carry(editor.function)
@@ -242,10 +250,14 @@ class _Instrumenter:
 
     def _without_fatal_effect(self, instruction: Instruction) -> Iterator[Instruction]:
         """A trap or a failed assertion is recorded, and ends only its thread."""
-        if instruction.opcode == "trap":
+        is_assertion = instruction.opcode == "call" and _ASSERT_FAIL in instruction.operands
+        if self._counts_threads and (is_assertion or instruction.opcode == "trap"):
+            self._leave_out("assertions and traps")
+            yield replace(instruction)
+        elif instruction.opcode == "trap":
             yield self._claim(FaultKind.TRAP, self._number(instruction), instruction.guard)
             yield op("exit", guard=instruction.guard)
-        elif instruction.opcode == "call" and Symbol("__assertfail") in instruction.operands:
+        elif is_assertion:
             given = (*isa.call_parts(instruction)[2], Immediate(self._number(instruction)))
             yield replace(instruction, operands=(Symbol(ASSERT), Group(given)))
         else:
@@ -273,17 +285,23 @@ class _Instrumenter:
             op("ld.volatile.global.u32", kind, Address(record)),
             op("setp.eq.u32", is_due, kind, 0),
             op("bra", Symbol(after), guard=is_due),
-            op("exit"),
+            op("trap" if self._counts_threads else "exit"),
         ]
 
 
 def _needs_every_thread(instruction: Instruction) -> bool:
     """Whether it may hang or fault once a thread has exited. A plain barrier does neither."""
+    is_joint = "aligned" in instruction.modifiers or instruction.opcode == "mapa"
+    return is_joint or _count_of(instruction) is not None
+
+
+def _count_of(instruction: Instruction) -> Operand | None:
+    """The number of threads that a barrier waits for, unless that is all of them."""
     is_barrier = instruction.opcode in ("bar", "barrier") and "warp" not in instruction.modifiers
-    has_count = is_barrier and len(instruction.operands) > (
-        3 if "red" in instruction.modifiers else 1
+    operands = (
+        instruction.operands[1:-1] if "red" in instruction.modifiers else instruction.operands
     )
-    return has_count or "aligned" in instruction.modifiers or instruction.opcode == "mapa"
+    return operands[1] if is_barrier and operands[1:] else None
 
 
 def _indirect_calls(block: Block) -> Iterator[int]:
