@@ -134,7 +134,7 @@ KERNEL(blocks_exchange_floats) {
   atomicAdd(work, 1);                 // here
   if (blockIdx.x) return;
   while (*(volatile int*)work < gridDim.x) {
-  }                                // here
+  }  // here
   y[0] = partial[0] * partial[1];  // here
 }
 

@@ -28,7 +28,7 @@ DEATH = "test_killer killed the CUDA context (CUDA_ERROR_ILLEGAL_ADDRESS).\n"
 
 @pytest.mark.parametrize("read", [READ, ""], ids=["read", "never read"])
 def test_the_test_that_killed_the_context_is_named(run_pytest, read):
-    result = run_pytest(SOURCE.format(read=read), env=SHARING)
+    result = run_pytest(SOURCE.replace("{read}", read), env=SHARING)
     assert DEATH in result.stdout
     assert "test_after" not in result.stdout
     assert " 2 skipped" in result.stdout
@@ -37,12 +37,12 @@ def test_the_test_that_killed_the_context_is_named(run_pytest, read):
 
 
 def test_it_is_named_under_xdist(run_pytest):
-    result = run_pytest(SOURCE.format(read=READ), "-n1")
+    result = run_pytest(SOURCE.replace("{read}", READ), "-n1")
     assert DEATH in result.stdout
     assert " 1 failed, 1 passed, 2 skipped" in result.stdout
 
 
 def test_with_check_kernels_the_context_survives(run_pytest):
-    result = run_pytest(SOURCE.format(read=READ), "--check-kernels", env=SHARING)
+    result = run_pytest(SOURCE.replace("{read}", READ), "--check-kernels", env=SHARING)
     assert " 1 failed, 2 passed, 1 skipped" in result.stdout
     assert "killed" not in result.stdout

@@ -53,7 +53,8 @@ def read_kernels(trace: Trace, marker: str) -> tuple[KernelRow, ...] | None:
                 KernelRow(_short_name(name), len(times), sum(times) / 1e6, registers, occupancy)
                 for (name, registers, occupancy), times in launches.items()
             ]
-            if sum(row.calls for row in rows if row.name == marker) == 2:
+            # A nested Profile launches one more before it is refused.
+            if sum(row.calls for row in rows if row.name == marker) >= 2:
                 others = (row for row in rows if row.name != marker)
                 return tuple(sorted(others, key=lambda row: -row.total_ms))
     return None

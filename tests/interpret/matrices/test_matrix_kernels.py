@@ -115,7 +115,7 @@ def run_ptx(statements, block=32, arch="sm_90a"):
       {statements}
     }}"""
     out = jx.Out(block, np.int32)
-    return np.asarray(jx.Module.from_ptx(ptx).kernel("k")(out, grid=1, block=block))
+    return np.asarray(jx.Module.from_ptx(ptx, arch=arch).kernel("k")(out, grid=1, block=block))
 
 
 def test_ldmatrix_ignores_the_addresses_of_the_lanes_that_it_does_not_need():
