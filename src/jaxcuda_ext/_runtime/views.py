@@ -53,7 +53,7 @@ class View(NamedTuple):
 
 def is_device_buffer(value: object) -> bool:
     # Asking the type avoids properties that do work, or raise.
-    return not isinstance(value, np.ndarray) and (
+    return not isinstance(value, np.ndarray | np.generic) and (
         hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
     )
 
