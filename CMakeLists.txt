@@ -8,9 +8,13 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Most of the build is reading headers, so each library is compiled as one file.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 find_package(Threads REQUIRED)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
 
 # Headers come from wheels, so look wherever the building Python looks for packages.
 execute_process(
@@ -33,7 +37,7 @@ target_link_libraries(runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(runtime PRIVATE ${warnings})
 
 file(GLOB module_sources CONFIGURE_DEPENDS csrc/ffi/*.cc csrc/bindings/*.cc)
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${module_sources})
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${module_sources})
 target_include_directories(_core SYSTEM PRIVATE ${xla_headers})
 target_link_libraries(_core PRIVATE runtime)
 target_compile_options(_core PRIVATE ${warnings})

@@ -2,7 +2,6 @@ import os
 import tempfile
 
 import jax
-import pytest
 
 from support.images import compile_image, run_nvcc  # noqa: F401 (fixtures)
 
@@ -12,8 +11,9 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_num_cpu_devices", 4)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_compile_cache():
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAXCUDA_EXT_CACHE_DIR", folder)
-        yield
+def pytest_configure(config):
+    """A run starts with an empty disk cache, which the workers of pytest-xdist inherit."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAXCUDA_EXT_CACHE_DIR"] = folder.name

@@ -93,7 +93,7 @@ bool read_extent(nb::handle value, Extent* extent) {
   if (axes < 1 || axes > 3) return false;
   for (size_t axis = 0; axis < axes; ++axis) {
     int64_t size = 0;
-    const nb::handle item = is_tuple ? PyTuple_GET_ITEM(value.ptr(), axis) : value;
+    const nb::handle item = is_tuple ? PyTuple_GetItem(value.ptr(), Py_ssize_t(axis)) : value;
     if (!read_int(item, 1, axis == 0 ? INT32_MAX : 65535, &size)) return false;
     (*extent)[axis] = static_cast<uint32_t>(size);
   }
@@ -108,7 +108,7 @@ bool append(std::string& bytes, T value, size_t size = sizeof(T)) {
 
 bool append_number(std::string& bytes, char kind, uint32_t size, nb::handle value) {
   if (kind == 'f' && PyFloat_CheckExact(value.ptr())) {
-    const double number = PyFloat_AS_DOUBLE(value.ptr());
+    const double number = PyFloat_AsDouble(value.ptr());
     if (size == sizeof(double)) return append(bytes, number);
     return std::abs(number) <= std::numeric_limits<float>::max() &&
            append(bytes, static_cast<float>(number));

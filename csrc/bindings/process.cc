@@ -14,12 +14,14 @@ namespace {
 
 // PyGILState_Check always says yes once the process has made a subinterpreter.
 bool holds_gil() {
-#if PY_VERSION_HEX >= 0x030D0000
-  const PyThreadState* running = PyThreadState_GetUnchecked();
+#if PY_VERSION_HEX >= 0x030C0000
+  // The stable ABI's way to ask: it is null unless this thread is running Python.
+  return PyThreadState_GetDict() != nullptr;
 #else
+  // Before 3.12 this is the state of whichever thread has the GIL.
   const PyThreadState* running = _PyThreadState_UncheckedGet();
-#endif
   return running != nullptr && running == PyGILState_GetThisThreadState();
+#endif
 }
 
 void* release_gil() { return Py_IsInitialized() && holds_gil() ? PyEval_SaveThread() : nullptr; }

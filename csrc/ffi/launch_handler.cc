@@ -20,13 +20,6 @@ namespace ffi = xla::ffi;
 // What the widest vector load needs.
 constexpr uint32_t kVectorAlignment = 16;
 
-constexpr char kEmptyKernel[] = R"(
-.version 7.0
-.target sm_50
-.address_size 64
-.visible .entry nothing() { ret; }
-)";
-
 struct LaunchState {
   static inline ffi::TypeId id = {};
 
@@ -151,7 +144,7 @@ CallSite read_site(AttributeReader& reader) {
     // A symbolic size can leave nothing to run, and XLA cannot put an empty capture in a graph.
     plan = LaunchPlan();
     plan.grid = plan.block = {1, 1, 1};
-    return CallSite({"", kEmptyKernel}, "nothing", {}, std::move(plan));
+    return CallSite(empty_kernel("nothing"), "nothing", {}, std::move(plan));
   }
   return CallSite(std::move(image), std::move(symbol), std::move(variables), std::move(plan),
                   std::move(batch), std::move(staging));

@@ -5,11 +5,7 @@
 namespace jx {
 namespace {
 
-constexpr char kEmptyKernel[] = R"(.version 7.0
-.target sm_70
-.address_size 64
-.visible .entry jaxcuda_ext_after_children() { ret; }
-)";
+constexpr char kName[] = "jaxcuda_ext_after_children";
 
 }  // namespace
 
@@ -18,8 +14,8 @@ bool ChildrenFence::is_needed_by(const Image& image) {
 }
 
 ChildrenFence::ChildrenFence(CUcontext context)
-    : program_(Program::of({"", kEmptyKernel})),
-      function_(program_->shared_module(context).function("jaxcuda_ext_after_children", 0)) {}
+    : program_(Program::of(empty_kernel(kName))),
+      function_(program_->shared_module(context).function(kName, 0)) {}
 
 void ChildrenFence::enqueue(CUstream stream) const {
   check(driver().LaunchKernel(function_, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr),

@@ -32,6 +32,11 @@ bool blames_image(CUresult result) {
 
 }  // namespace
 
+Image empty_kernel(const std::string& name) {
+  return {"", ".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry " + name +
+                  "() { ret; }\n"};
+}
+
 Module::Module(const Image& image, CUcontext context) : context_(context) {
   ScopedContext scope(context_);
   std::string log;

@@ -18,6 +18,9 @@ struct Image {
   bool operator==(const Image&) const = default;
 };
 
+// Code for any GPU, with one kernel that takes nothing and does nothing.
+Image empty_kernel(const std::string& name);
+
 // A module variable whose first `bytes` are copied from a buffer, or to one.
 struct VariableCopy {
   std::string symbol;

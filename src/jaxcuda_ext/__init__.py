@@ -32,6 +32,7 @@ from jaxcuda_ext._runtime import (
     to_host,
 )
 from jaxcuda_ext._timing import Profile, Timer, Timing, benchmark, compare, timed
+from jaxcuda_ext._version import __version__ as __version__
 
 __all__ = [
     "ClosedError",

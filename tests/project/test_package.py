@@ -1,4 +1,5 @@
 import pickle
+from importlib import metadata
 from pathlib import Path
 
 import jax
@@ -24,6 +25,10 @@ def test_making_a_kernel_starts_neither_jax_nor_cuda():
         print(len(jax.devices("cpu")))
     """
     assert run_python(script).stdout == "3\n"
+
+
+def test_the_version_is_the_installed_one():
+    assert jx.__version__ == metadata.version("jaxcuda-ext")
 
 
 def test_a_build_on_newer_ffi_headers_names_both_versions():

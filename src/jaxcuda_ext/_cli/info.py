@@ -24,6 +24,7 @@ from jaxcuda_ext._compile import (
 )
 from jaxcuda_ext._errors import Error
 from jaxcuda_ext._runtime import WHY_NOT_RECORDED
+from jaxcuda_ext._version import __version__
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # in CUdevice_attribute
 _NO_GPU = "Kernels still compile, and run in the CPU interpreter."
@@ -60,9 +61,8 @@ def _version(package: str) -> str | None:
 
 
 def _package() -> str:
-    version = _version("jaxcuda-ext") or "source tree"
     folder = os.path.dirname(os.path.dirname(__file__))
-    return f"{version}, in {folder}, on Python {platform.python_version()}"
+    return f"{__version__}, in {folder}, on Python {platform.python_version()}"
 
 
 def _jax_plugins() -> list[str]:
