@@ -79,3 +79,22 @@ def test_second_derivatives_go_through_a_tile():
     forward = jax.jvp(lambda x: pull(x, g), (x,), (direction,))[1]
     reverse = jax.grad(lambda x: pull(x, g) @ direction)(x)
     np.testing.assert_allclose([forward, reverse], [slope, slope], rtol=1e-6)
+
+
+def test_a_thread_with_no_result_still_refills_a_tile_with_no_tangent():
+    kernel = jx.Module.from_source("""
+    __global__ void matvec(int rows, int cols, const float* a, const float* x, float* y) {
+      __shared__ float tile[8];
+      int t = threadIdx.x;
+      float sum = 0;
+      for (int at = 0; at < cols; at += 8) {
+        tile[t] = x[at + t];
+        __syncthreads();
+        if (t < rows) for (int j = 0; j < 8; ++j) sum += a[t * cols + at + j] * tile[j];
+        __syncthreads();
+      }
+      if (t < rows) y[t] = sum;
+    }""").kernel("matvec")
+    a, x = np.ones((3, 24), np.float32), np.arange(24, dtype=np.float32)
+    gradient = jax.grad(lambda a: kernel(3, 24, a, x, jx.Out(3, a.dtype), grid=1, block=8).sum())(a)
+    np.testing.assert_array_equal(gradient, a * x)

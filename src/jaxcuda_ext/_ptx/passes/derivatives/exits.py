@@ -14,8 +14,10 @@ from jaxcuda_ext._ptx.passes.editing import op
 _Test = Callable[[Instruction], bool]
 
 
-def let_idle_threads_exit(program: Program, has_effect: _Test, must_be_undone: _Test) -> None:
-    whole, reach = program.whole, Reach(program.whole)
+def let_idle_threads_exit(
+    program: Program, reach: Reach, has_effect: _Test, must_be_undone: _Test
+) -> None:
+    whole = program.whole
     busy = [node for node in whole.nodes if any(map(has_effect, node.steps))]
     binding = [node for node in busy if any(map(must_be_undone, node.steps))]
     for node in (each for each in whole.members if isinstance(each, Node)):

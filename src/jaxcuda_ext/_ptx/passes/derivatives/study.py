@@ -110,10 +110,15 @@ class Study:
         self.active = self.tangents.needed_for(wanted)
         for step in filter(self.is_active_access, self.program.steps):
             self.check_decision(step)
-        let_idle_threads_exit(
-            self.program, self._has_effect, lambda s: is_reversed and self._is_owed_backwards(s)
-        )
         whole = self.program.whole
+        reach = Reach(whole)
+        self.tiles = find_tiles(self.program, self.uses, reach) if is_reversed else {}
+        let_idle_threads_exit(
+            self.program,
+            reach,
+            self._has_effect,
+            lambda step: is_reversed and self._is_owed_backwards(step),
+        )
         self.control, self._reach = Control(whole), Reach(whole)
         self.variation = Variation(self.program, self.integers, self.control, self.uses)
         self.attendance = Attendance(self.integers, self.control, self.variation)
@@ -122,7 +127,8 @@ class Study:
         waits = (s for s in self.program.steps if is_barrier(s) or s.opcode == "bar")
         apart = [each for each in waits if not self.attendance.is_full(each)]
         self._is_in_step, self.has_full_barriers = not apart, not any(map(is_barrier, apart))
-        self.tiles = find_tiles(self.program, self.uses) if is_reversed and self._is_in_step else {}
+        if not self._is_in_step:
+            self.tiles = {}
         self._watched = self._spaces_watched()
 
     def links_of(self, step: Instruction) -> list[Link]:
@@ -220,6 +226,8 @@ class Study:
     def _is_owed_backwards(self, step: Instruction) -> bool:
         """Whether a thread that has run it is needed in the pass backwards."""
         if use := self.uses.get(step):
-            return use.stores and self.is_active_access(step)
+            # A tile with no tangent is refilled too, for the threads that read it.
+            refills = any(step in tile.filling for tile in self.tiles.values())
+            return use.stores and (refills or self.is_active_access(step))
         may_be_replayed = self.program.node_of[step].scope.parent is not None
         return is_warp_wide(step) and (may_be_replayed or bool(self.links_of(step)))

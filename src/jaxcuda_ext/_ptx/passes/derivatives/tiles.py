@@ -27,15 +27,15 @@ class Tile(NamedTuple):
     filling: list[Instruction]  # the stores and the barriers
 
 
-def find_tiles(program: Program, uses: MemorySteps) -> dict[Instruction, Tile]:
-    """For each load from one. Every thread that has not exited must come to every barrier."""
+def find_tiles(program: Program, uses: MemorySteps, reach: Reach) -> dict[Instruction, Tile]:
+    """For each load from one. Each thread that fills it must stay, and come to every barrier."""
     loops = (each for each in program.whole.members if isinstance(each, Scope))
-    return {load: tile for loop in loops for load, tile in _Finder(program, uses, loop).tiles()}
+    return dict(each for loop in loops for each in _Finder(program, uses, reach, loop).tiles())
 
 
 class _Finder:
-    def __init__(self, program: Program, uses: MemorySteps, loop: Scope) -> None:
-        self._program, self._uses, self._loop = program, uses, loop
+    def __init__(self, program: Program, uses: MemorySteps, reach: Reach, loop: Scope) -> None:
+        self._program, self._uses, self._reach, self._loop = program, uses, reach, loop
         self._steps = [step for node in loop.nodes for step in node.steps]
         self._control = Control(loop)
 
@@ -58,13 +58,12 @@ class _Finder:
 
     def _is_plain(self, arena: Arena, steps: list[Instruction]) -> bool:
         """Whether the loop stores to it and then loads, and nothing later changes it."""
-        reach, node_of = Reach(self._program.whole), self._program.node_of
         uses = [self._uses[step] for step in steps]
         later = (
             step
             for step, use in self._uses.items()
             if use.changes_memory and arena in use.arenas and step not in steps
-            if reach.leads(self._loop.head, node_of[step])
+            if self._reach.leads(self._loop.head, self._program.node_of[step])
         )
         return (
             arena.space == "shared"
