@@ -47,6 +47,9 @@ class NodeReverser:
         self._accesses = [step for step in study.uses if study.is_active_access(step)]
         # Old code has a warp go through volatile memory in step, with no barrier.
         self._is_in_lockstep = any(study.uses[step].is_ordered for step in self._accesses)
+        if self._is_in_lockstep and study.splitting_barriers:  # Its lanes could never meet.
+            barrier = study.splitting_barriers[0]
+            raise refusal(barrier, "it has a barrier that reverse mode cannot mirror")
         self._exits_split_warps = any(
             (study.variation.of(node.condition, node) | study.variation.of_node[node]) & LANE_BITS
             for node in program.whole.nodes
@@ -173,6 +176,7 @@ class NodeReverser:
         is_sure = (
             is_whole_warp
             and not variation.of_node[node] & LANE_BITS
+            and not self._study.may_be_staggered(node)
             and len(self._study.uses[step].arenas) == 1
         )
         combining = {"surely" if is_sure else "maybe": alike if alike and is_small else None}

@@ -122,7 +122,10 @@ class Slice:
         study.check_decision(step)
         if step in study.comparing_arrays:
             raise refusal(step, f"{_RUNS_AGAIN} compares two arrays' addresses, which may change")
-        is_apart = hint(step, "active") and not study.attendance.is_full(step)
+        is_apart = hint(step, "active") and (
+            not study.attendance.is_full(step)
+            or study.may_be_staggered(study.program.node_of[step])
+        )
         if is_apart or is_printing(step) or step.opcode == "elect":
             raise refusal(step, f"{_RUNS_AGAIN} needs a value that depends on when threads run")
 

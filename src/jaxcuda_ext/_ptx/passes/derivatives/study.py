@@ -10,7 +10,7 @@ from jaxcuda_ext._ptx.ir import Instruction, PtxModule
 from jaxcuda_ext._ptx.passes.derivatives.activity import Tangents
 from jaxcuda_ext._ptx.passes.derivatives.arenas import ACCESSES, Arenas, ArrayUse, memory_use
 from jaxcuda_ext._ptx.passes.derivatives.arithmetic import MathsLibrary
-from jaxcuda_ext._ptx.passes.derivatives.code import Namer, refusal
+from jaxcuda_ext._ptx.passes.derivatives.code import LANE_BITS, Namer, refusal
 from jaxcuda_ext._ptx.passes.derivatives.control import Control, Reach
 from jaxcuda_ext._ptx.passes.derivatives.counting import end_loops_by_count
 from jaxcuda_ext._ptx.passes.derivatives.decisions import (
@@ -20,6 +20,7 @@ from jaxcuda_ext._ptx.passes.derivatives.decisions import (
     is_float_equality,
 )
 from jaxcuda_ext._ptx.passes.derivatives.exits import let_idle_threads_exit
+from jaxcuda_ext._ptx.passes.derivatives.graph import Node
 from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
 from jaxcuda_ext._ptx.passes.derivatives.lanes import Link, lanes_of
 from jaxcuda_ext._ptx.passes.derivatives.linking import with_calls_inlined
@@ -129,7 +130,17 @@ class Study:
         self._is_in_step, self.has_full_barriers = not apart, not any(map(is_barrier, apart))
         if not self._is_in_step:
             self.tiles = {}
+        self.splitting_barriers = [  # those that only some lanes of a warp may come to
+            each
+            for each in filter(is_barrier, apart)
+            if self.variation.of_node[self.program.node_of[each]] & LANE_BITS
+        ]
         self._watched = self._spaces_watched()
+
+    def may_be_staggered(self, node: Node) -> bool:
+        """Whether some lanes of a warp may come to it while others still wait at a barrier."""
+        node_of = self.program.node_of
+        return any(self._reach.leads(node_of[each], node) for each in self.splitting_barriers)
 
     def links_of(self, step: Instruction) -> list[Link]:
         links = self.tangents.links.get(step, ())
