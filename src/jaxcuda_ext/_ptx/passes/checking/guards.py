@@ -31,6 +31,9 @@ class AlignedStretch(NamedTuple):
     phase: int  # their distances, modulo the alignment
 
 
+Spans = dict[AlignedStretch, range]  # the bytes that each covers, from its root
+
+
 def opposite(predicate: Register) -> Register:
     return replace(predicate, negated=not predicate.negated)
 
@@ -39,27 +42,39 @@ class Guards:
     def __init__(self, editor: Editor, extents: Extents) -> None:
         self._new, self._extents = editor.register, extents
 
-    def quick(
-        self, stretch: AlignedStretch, span: range, is_good: Register
+    def quick(self, spans: Spans, is_good: Register) -> Iterator[Instruction]:
+        """Sets `is_good` if all of each span is aligned, and inside one of its extents."""
+        yield op("mov.pred", is_good, 1)
+        low_bits: dict[int, Register] = {}  # of all the addresses that need each alignment
+        for stretch, span in spans.items():
+            bits, low = _bits(stretch.space), self._new("low", ".b32")
+            first = self._new("first", f".b{bits}")
+            yield from self._address(first, Address(stretch.root, span.start), stretch.space)
+            yield from self._keep_if_inside(is_good, first, len(span), stretch)
+            yield op(f"cvt.u32.u{bits}", low, first)
+            if earlier := low_bits.get(stretch.alignment):
+                yield op("or.b32", low, low, earlier)
+            low_bits[stretch.alignment] = low
+        for alignment, low in low_bits.items():
+            yield op("and.b32", low, low, alignment - 1)
+            yield op("setp.eq.and.b32", is_good, low, 0, is_good)
+
+    def _keep_if_inside(
+        self, is_good: Register, first: Register, size: int, stretch: AlignedStretch
     ) -> Iterator[Instruction]:
-        """Clears `is_good` unless all of the span is aligned, and inside one of the extents."""
-        bits = _bits(stretch.space)
-        first, bound, begin = (self._new(name, f".b{bits}") for name in ("first", "bound", "begin"))
-        inside, found, low = self._new("inside", ".pred"), None, self._new("low", ".b32")
-        yield from self._address(first, Address(stretch.root, span.start), stretch.space)
+        bits, found = _bits(stretch.space), None
+        bound, begin = self._new("bound", f".b{bits}"), self._new("begin", f".b{bits}")
         for index in stretch.extents:
+            inside = self._new("inside", ".pred")
             yield from self._bounds(index, stretch.space, begin, bound)
-            yield op(f"sub.s{bits}", bound, bound, len(span))
+            yield op(f"sub.s{bits}", bound, bound, size)
             yield op(f"setp.ge.and.s{bits}", inside, first, begin, is_good)
             yield op(f"setp.le.and.s{bits}", inside, first, bound, inside)
             if found:
-                yield op("or.pred", found, found, inside)
-            else:
-                yield op("mov.pred", found := self._new("found", ".pred"), inside)
+                yield op("or.pred", inside, inside, found)
+            found = inside
         assert found is not None
-        yield op(f"cvt.u32.u{bits}", low, first)
-        yield op("and.b32", low, low, stretch.alignment - 1)
-        yield op("setp.eq.and.b32", is_good, low, 0, found)
+        yield op("mov.pred", is_good, found)
 
     def exact(self, sites: Sequence[CheckedSite], is_good: Register) -> Iterator[Instruction]:
         """Sets `is_good`, and records the fault if there is one."""

@@ -1,18 +1,17 @@
 """Puts the checks into a kernel's functions.
 
-A run of accesses whose addresses are all known at its start has one quick test, and then runs as it
-was written. If that test fails, a copy of the run checks each access exactly. A thread exits at a
-bad one, which leaves the kernel all its registers, or skips it where others would miss the thread.
+A run of accesses whose addresses can all be computed at its start has one quick test, and then runs
+as it was written. If that test fails, a copy of the run checks each access exactly. A thread exits
+at a bad one, which leaves the kernel all its registers, or skips it where others would miss it.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from jaxcuda_ext._ptx import isa
 from jaxcuda_ext._ptx.cfg import control_flow
-from jaxcuda_ext._ptx.dataflow import Propagation
 from jaxcuda_ext._ptx.ir import (
     Address,
     Block,
@@ -26,19 +25,18 @@ from jaxcuda_ext._ptx.ir import (
     Symbol,
     Variable,
     named_in,
-    type_bytes,
 )
 from jaxcuda_ext._ptx.launches import uses_device_runtime
 from jaxcuda_ext._ptx.passes.checking.accesses import accesses_of
 from jaxcuda_ext._ptx.passes.checking.declarations import with_variables_first
 from jaxcuda_ext._ptx.passes.checking.extents import Extents, GivenArray
 from jaxcuda_ext._ptx.passes.checking.guards import (
-    AlignedStretch,
     CheckedSite,
     Guards,
-    Root,
+    Spans,
     opposite,
 )
+from jaxcuda_ext._ptx.passes.checking.runs import Runs, is_collective, passes_argument, plain_bytes
 from jaxcuda_ext._ptx.passes.checking.runtime import (
     ADDRESSES,
     ASSERT,
@@ -51,11 +49,8 @@ from jaxcuda_ext._ptx.references import reachable_functions
 
 _ASSERT_FAIL = Symbol("__assertfail")
 _ONE_WARP = Immediate(32)
-_MOST_QUICK_EXTENTS = 4
 # After a skipped access a loop may never end. So a thread looks for a fault every so many rounds.
 _ROUNDS_BETWEEN_LOOKS = 4096
-# Threads that took different copies of a run would not meet at these.
-_MEETINGS = frozenset({"bar", "barrier", "activemask", "vote", "shfl", "match", "redux", "elect"})
 
 # A block stands for its label and pragmas alone.
 Line = Instruction | Block
@@ -99,6 +94,7 @@ class _Instrumenter:
         self._with_carry = _with_live_carry(editor.function)
         reached = filter(extents.analysis.reached.__contains__, editor.function.body.instructions)
         self._sites = {each: sites for each in reached if (sites := self._find_sites(each))}
+        self._runs = Runs(editor, extents, self._sites)
 
     def finish(self) -> Function:
         function, rounds = self._editor.function, self._rounds
@@ -108,11 +104,15 @@ class _Instrumenter:
             lines.append(block)
             if index in heads:
                 lines += self._leave_after_a_fault(rounds)
+            if is_own_loop := _jumps_to_itself(block):
+                lines += self._unrolled(block, after := self._editor.name("after"))
             # The target of an indirect call may come from a skipped load. So each looks first.
             for start, stop in pairwise([0, *_indirect_calls(block), None]):
                 lines += self._block(block.instructions[start:stop])
                 if stop is not None:
                     lines += [op("mov.u32", rounds, 1), *self._leave_after_a_fault(rounds)]
+            if is_own_loop:
+                lines.append(Block(after, ()))
         lines += [op("exit" if ".noreturn" in function.directives else "ret"), *self._cold]
         return function.with_body(replace(function.body, blocks=tuple(_as_blocks(lines))))
 
@@ -143,69 +143,46 @@ class _Instrumenter:
     def _block(self, instructions: Sequence[Instruction]) -> Iterator[Line]:
         start = 0
         while start < len(instructions):
-            length, spans = self._run_at(instructions, start)
-            run = instructions[start : start + (length or 1)]
-            start += len(run)
-            if not spans:
-                yield from self._exactly(run[0])
-            elif _is_collective(self._sites[run[0]]):
-                yield from self._exactly(run[0], spans)
+            run = self._runs.starting_at(instructions, start)
+            first, start = run.instructions[0], start + len(run.instructions)
+            if not run.spans:
+                yield from self._exactly(first)
+            elif is_collective(self._sites[first]):
+                yield from self._exactly(first, run.spans)
             else:
-                yield from self._unless_good(spans, [x for i in run for x in self._exactly(i)], run)
+                slow = [line for each in run.instructions for line in self._exactly(each)]
+                yield from run.preparation
+                yield from self._unless_good(run.spans, slow, run.instructions)
 
-    def _run_at(
-        self, instructions: Sequence[Instruction], start: int
-    ) -> tuple[int, dict[AlignedStretch, range]]:
-        """How many instructions one quick test can cover, and the bytes that it must test."""
-        length, spans = 0, dict[AlignedStretch, range]()
-        # Each register that the run has set, as a distance from what one held at the start.
-        derived: dict[str, tuple[Root, int] | None] = {}
-        for index in range(start, len(instructions)):
-            instruction = instructions[index]
-            sites = self._sites.get(instruction, [])
-            found = [self._stretch(site, derived) for site in sites]
-            if None in found or (not _may_be_copied(instruction) if length else not sites):
-                break
-            for stretch, span in filter(None, found):
-                old = spans.get(stretch, span)
-                spans[stretch] = range(min(old.start, span.start), max(old.stop, span.stop))
-                length = index - start + 1
-            if _is_collective(sites):
-                break
-            place = _place_of_result(instruction, derived, self._extents.analysis)
-            derived |= {each.name: place for each in isa.registers_of(instruction)[1]}
-        return length, spans
-
-    def _stretch(
-        self, site: CheckedSite, derived: Mapping[str, tuple[Root, int] | None]
-    ) -> tuple[AlignedStretch, range] | None:
-        access, base = site.access, site.access.address.base
-        place = base and derived.get(base.name, (base, 0))
-        allowed = tuple(i for i in site.extents if self._extents.writable[i] or not access.writes)
-        if not (place and access.at_most and 0 < len(allowed) <= _MOST_QUICK_EXTENTS):
-            return None
-        root, start = place[0], place[1] + access.address.offset
-        stretch = AlignedStretch(
-            root, access.space, allowed, access.alignment, start % access.alignment
-        )
-        return stretch, range(start, start + access.at_most)
+    def _unrolled(self, block: Block, after: str) -> Iterator[Line]:
+        """Several rounds of a loop of one block at once, or on to the code for one round."""
+        jump = block.instructions[-1]
+        if "nounroll" in block.pragmas or not (
+            run := self._runs.several_rounds(block.instructions)
+        ):
+            return
+        is_good, one_round = self._editor.register("good", ".pred"), self._editor.name("round")
+        yield from run.preparation
+        yield op("mov.pred", is_good, 1)
+        yield from (op("and.pred", is_good, is_good, each) for each in run.conditions)
+        yield op("bra", Symbol(one_round), guard=opposite(is_good))
+        yield from self._guards.quick(run.spans, is_good)
+        yield op("bra", Symbol(one_round), guard=opposite(is_good))
+        yield from (*run.instructions, replace(jump), op("bra", Symbol(after)))
+        yield Block(one_round, ())
 
     def _unless_good(
-        self, spans: Mapping[AlignedStretch, range], slow: Iterable[Line], fast: Iterable[Line]
+        self, spans: Spans, slow: Iterable[Line], fast: Iterable[Line]
     ) -> Iterator[Line]:
         is_good = self._editor.register("good", ".pred")
         cold, after = self._editor.name("doubt"), self._editor.name("after")
-        yield op("mov.pred", is_good, 1)
-        for stretch, span in spans.items():
-            yield from self._guards.quick(stretch, span, is_good)
+        yield from self._guards.quick(spans, is_good)
         yield op("bra", Symbol(cold), guard=opposite(is_good))
         yield from fast
         yield Block(after, ())
         self._cold += [Block(cold, ()), *slow, op("bra", Symbol(after))]
 
-    def _exactly(
-        self, instruction: Instruction, spans: Mapping[AlignedStretch, range] | None = None
-    ) -> Iterator[Line]:
+    def _exactly(self, instruction: Instruction, spans: Spans | None = None) -> Iterator[Line]:
         """A copy of the instruction that cannot fault. `spans` may spare it the exact test."""
         if not (sites := self._sites.get(instruction)):
             yield from self._without_fatal_effect(instruction)
@@ -217,7 +194,7 @@ class _Instrumenter:
         if instruction in self._with_carry:  # A call does not keep the flag.
             carry = self._editor.register("carry", ".b32")
             test = [op("addc.u32", carry, 0, 0), *test, op("add.cc.u32", carry, carry, 2**32 - 1)]
-        if self._may_exit and (own := self._exact_spans(sites)):
+        if self._may_exit and (own := self._runs.exact_spans(sites)):
             # The last claim counts only if the two tests disagree. No thread may exit unheard of.
             leave = [*test, self._claim(FaultKind.STRAY, sites[0].number), op("exit")]
             yield from self._unless_good(own, leave, [replace(instruction, guard=None)])
@@ -226,22 +203,15 @@ class _Instrumenter:
         yield from self._unless_good(spans, test, [op("mov.pred", is_good, 1)]) if spans else test
         if self._may_exit:
             yield op("exit", guard=opposite(is_good))
-        elif _is_collective(sites):
+        elif is_collective(sites):
             yield op("vote.sync.all.pred", is_good, is_good, 0xFFFFFFFF)
         results, sources = isa.split_operands(instruction)
         for result in named_in([results]):
             is_read = result in named_in(sources)
-            if isinstance(result, Register) and not is_read and (size := _plain_bytes(result)):
+            if isinstance(result, Register) and not is_read and (size := plain_bytes(result)):
                 yield op(f"mov.b{8 * size}", result, 0)
         yield replace(instruction, guard=is_good)
         yield Block(after, ())
-
-    def _exact_spans(self, sites: Sequence[CheckedSite]) -> dict[AlignedStretch, range] | None:
-        """What the quick test must cover, if that test then fails only for a bad access."""
-        (access, *_), *others = sites
-        may_be_local = access.space is None
-        found = self._stretch(sites[0], {})
-        return dict([found]) if found and not (others or may_be_local or access.units) else None
 
     def _claim(self, kind: FaultKind, site: int, guard: Register | None = None) -> Instruction:
         unused = Group((self._editor.register("record", ".b64"),))
@@ -304,20 +274,21 @@ def _count_of(instruction: Instruction) -> Operand | None:
     return operands[1] if is_barrier and operands[1:] else None
 
 
+def _jumps_to_itself(block: Block) -> bool:
+    jumps = (each for each in block.instructions[-1:] if each.opcode == "bra")
+    return any(each.operands == (Symbol(block.label or ""),) for each in jumps)
+
+
 def _indirect_calls(block: Block) -> Iterator[int]:
     """Where each starts to store its arguments, since no branch may come between that and it."""
     start = None
     for index, each in enumerate(block.instructions):
-        if start is None and (each.opcode == "call" or _passes_argument(each)):
+        if start is None and (each.opcode == "call" or passes_argument(each)):
             start = index
         if each.opcode == "call" and start is not None:
             if isinstance(isa.call_parts(each)[1], Register):
                 yield start
             start = None
-
-
-def _passes_argument(instruction: Instruction) -> bool:
-    return instruction.opcode == "st" and isa.state_space(instruction) == "param"
 
 
 def _with_live_carry(function: Function) -> set[Instruction]:
@@ -334,45 +305,6 @@ def _with_live_carry(function: Function) -> set[Instruction]:
             elif is_live:
                 found.add(each)
     return found
-
-
-def _is_collective(sites: Iterable[CheckedSite]) -> bool:
-    return any(site.access.lanes for site in sites)
-
-
-def _may_be_copied(instruction: Instruction) -> bool:
-    meets = instruction.opcode in _MEETINGS or {"sync", "aligned"} & set(instruction.modifiers)
-    goes_on = isa.semantics(instruction).flow is isa.Flow.NEXT
-    return goes_on and not (meets or _passes_argument(instruction))
-
-
-def _place_of_result(
-    instruction: Instruction, derived: Mapping[str, tuple[Root, int] | None], analysis: Propagation
-) -> tuple[Root, int] | None:
-    """Follows a copy of a register, or its sum with a constant."""
-    if instruction.guard or isa.is_float(instruction) or instruction not in analysis.reached:
-        return None
-    match instruction.mnemonic.rpartition(".")[0], instruction.operands:
-        case (("mov" | "cvta.to.global"), (Register(selector="") as result, Register() as source)):
-            step: int | None = 0
-        case "add", (Register(selector="") as result, Register() as source, other):
-            step = analysis.value_of(instruction, other).number
-        case _:
-            return None
-    size, is_whole = _plain_bytes(result), source == Register(source.name, source.type)
-    is_whole &= source.type[1] in "bsu"  # Only an integer can stand for an address.
-    place = derived.get(source.name, (source, 0))
-    if step is None or not (place and size and is_whole) or instruction.modifiers[-1][-2] == "x":
-        return None
-    half = 1 << 8 * size - 1
-    step = (step + half) % (2 * half) - half
-    return (place[0], place[1] + step) if abs(place[1] + step) < 2**30 else None
-
-
-def _plain_bytes(register: Register) -> int | None:
-    """Its size, if `mov` can set it to a number."""
-    size = type_bytes(register.type)
-    return size if size in (2, 4, 8) and register.type.count(".") == 1 else None
 
 
 def _as_blocks(lines: Iterable[Line]) -> Iterator[Block]:

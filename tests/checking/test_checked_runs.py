@@ -1,0 +1,74 @@
+"""One test covers many accesses, and several rounds of a loop. It must miss none of them."""
+
+import random
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import jaxcuda_ext as jx
+
+ERROR = (jax.errors.JaxRuntimeError, ValueError)
+THREADS = 4
+# Each means the same in C++ and in Python, as no value is negative before the last step.
+INDICES = (
+    "j",
+    "j + shift",
+    "2 * j + t",
+    "j - shift",
+    "(j ^ 1) + shift",
+    "(j >> 1) * 3",
+    "min(j, 5) + t",
+    "n + 3 - j",
+    "(j & 3) * shift",
+    "k",
+    "k + j",
+)
+STEPS = ("j += 1", "j += 3", "j += 1 + t", "j += j + 1", "j += 1 + (j & 1)")
+
+
+def accesses(indices, step, n, shift):
+    """The index of each read, by thread."""
+    for t in range(THREADS):
+        names, reads = {"t": t, "j": t, "k": 0, "n": n, "shift": shift}, []
+        while names["j"] < n:
+            reads += [eval(each, names) for each in indices]
+            exec(f"k += 2; {step}", names)
+        yield reads
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_loop_faults_exactly_when_it_leaves_its_array(seed):
+    rng = random.Random(seed)
+    indices, step = rng.sample(INDICES, rng.randint(1, 3)), rng.choice(STEPS)
+    kernel = jx.Module.from_source(f"""
+    __global__ void walk(int n, int shift, const int* x, int* y) {{
+      int t = threadIdx.x, sum = 0;
+      for (int j = t, k = 0; j < n; k += 2, {step}) {{
+        {" ".join(f"sum = 3 * sum + x[{each}] & 0xFFFF;" for each in indices)}
+      }}
+      y[t] = sum;
+    }}""").kernel("walk", specialize=seed % 2 == 0)
+    for n in rng.sample(range(1, 24), 3):
+        shift = rng.randrange(2)
+        reads = list(accesses(indices, step, n, shift))
+        lowest, highest = (pick(pick(each) for each in reads if each) for pick in (min, max))
+
+        def run(size, n=n, shift=shift):
+            x = np.arange(size, dtype=np.int32) + 7
+            with jx.checked():
+                return np.asarray(kernel(n, shift, x, jx.Out(THREADS, "i4"), grid=1, block=THREADS))
+
+        # The interpreter's own message would mean that the access was made.
+        with pytest.raises(ERROR, match=r"^\w+: Kernel walk: out-of-bounds 4-byte read"):
+            run(highest + (lowest < 0))
+        if lowest >= 0:
+            assert_array_equal(run(highest + 1), [checksum(each) for each in reads])
+
+
+def checksum(reads):
+    total = 0
+    for index in reads:
+        total = 3 * total + index + 7 & 0xFFFF
+    return total
