@@ -27,6 +27,7 @@ from jaxcuda_ext._runtime import WHY_NOT_RECORDED
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # in CUdevice_attribute
 _NO_GPU = "Kernels still compile, and run in the CPU interpreter."
+_NO_NVCC = "Until then, host functions, PyTorch extensions and source with host code fail."
 
 
 def report() -> Iterator[str]:
@@ -168,7 +169,7 @@ def _nvcc() -> str:
     release = re.search(r"release ([\d.]+)", banner)
     text = f"{release[1] if release else 'unknown version'}, {path}"
     try:
-        plan_steps(path, "sm_80", ())  # which needs a host compiler
+        host_compiler = plan_steps(path, "sm_80", ()).preprocess[0]
     except Error as error:
-        return f"{text}\n{error}"
-    return text
+        return f"{text}\n{error}\n{_NO_NVCC}"
+    return f"{text}\nwith the C++ compiler {host_compiler}"

@@ -27,6 +27,7 @@ SOURCE, PREPROCESSED, PTX, CUBIN = "module.cu", "module.cpp1.ii", "module.ptx", 
 _MODULE_ID = "module.module_id"
 _PLAIN_WORD = re.compile(r"[\w+,./:=-]+", re.ASCII)
 _OPTIONS_FILE = re.compile(r"options-file|-optf\b")
+_FOR_HOST_COMPILER = re.compile(r"-ccbin|-Xcompiler|--compiler-(bindir|options)")
 _SETTING = re.compile(r"(\w+)=(.*)")
 _RELEASE = re.compile(r"-D__CUDACC_VER_(?:MAJOR|MINOR)__=(\d+)")
 
@@ -157,12 +158,8 @@ def dry_run(
     lines = [line[3:] for line in listing.splitlines() if line.startswith("#$ ")]
     if not succeeded:
         log = "\n".join(line for line in listing.splitlines() if not line.startswith("#$ "))
-        if "host compiler" in log:
-            raise toolkit.MissingLibraryError(
-                "nvcc needs a C++ compiler, and found none that works. Install g++, or set "
-                "NVCC_CCBIN to one.",
-                log,
-            )
+        if "host compiler" in log.lower():
+            raise toolkit.MissingLibraryError(_without_host_compiler(flags), log)
         raise CompileError(f"nvcc does not accept these options for {arch}:", log)
     settings = {match[1]: match[2] for line in lines if (match := _SETTING.fullmatch(line))}
     commands = [
@@ -174,6 +171,23 @@ def dry_run(
         program = words[0].replace("$CICC_PATH", settings.get("CICC_PATH", ""))
         words[0] = shutil.which(program, path=settings.get("PATH")) or program
     return settings, commands
+
+
+def _without_host_compiler(flags: Sequence[str]) -> str:
+    needs = "nvcc needs a C++ compiler"
+    if given := [flag for flag in flags if _FOR_HOST_COMPILER.match(flag)]:
+        return f"{needs}, and found none that works with {given}. Install g++, or correct those."
+    if chosen := os.environ.get("NVCC_CCBIN"):
+        return f"{needs}, and NVCC_CCBIN={chosen} names none that works. Correct it, or unset it."
+    # nvcc runs gcc, never g++, and gcc compiles C++ only once the g++ package is installed.
+    gcc = shutil.which("gcc")
+    problem = f"{gcc} cannot compile C++" if gcc else "there is no gcc on PATH"
+    if other := shutil.which("g++") or shutil.which("clang++"):
+        return f"{needs}, and {problem}. Set NVCC_CCBIN={other} to use that one."
+    return (
+        f"{needs}, and {problem}. Install g++, as with `apt install g++`, or set NVCC_CCBIN to "
+        "the path of one."
+    )
 
 
 def unexpected_steps(flags: Sequence[str], commands: Sequence[Sequence[str]]) -> CompileError:

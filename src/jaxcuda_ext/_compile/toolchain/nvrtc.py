@@ -27,6 +27,8 @@ from jaxcuda_ext._errors import CompileError
 from jaxcuda_ext._text import encode
 
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
+_STANDARD_HEADER = re.compile(r"[a-z_]+")  # as <vector> is, with no folder and no suffix
+_NO_STANDARD_LIBRARY = "C++'s standard headers need nvcc. Any other's folder goes in include_dirs."
 
 
 def compile_source(
@@ -138,6 +140,7 @@ def _failure(filename: str, arch: str, status: str, log: str) -> CompileError:
     if status not in ("NVRTC_ERROR_COMPILATION", "NVRTC_ERROR_INVALID_OPTION"):
         return CompileError(f"{message} ({status}):", log)
     if missing := _MISSING_HEADER.search(log):
-        advice = header_advice(missing[1])
+        is_standard = _STANDARD_HEADER.fullmatch(missing[1])
+        advice = _NO_STANDARD_LIBRARY if is_standard else header_advice(missing[1])
         return MissingHeaderError(f"{message}: {missing[1]} was not found. {advice}", log)
     return RejectedError(f"{message}:", log)

@@ -115,9 +115,11 @@ class Router:
             if not any(map(name_complaint, errors.values())):
                 self._routes = [route, *(each for each in self._routes if each is not start)]
             if "nvcc" in errors and route.compiler == "nvrtc" and self._warning:
+                failure = errors["nvcc"]
+                why = failure.args[0] if isinstance(failure, MissingLibraryError) else failure
                 warnings.warn(
                     f"{with_plain_names(source.filename)} {self._warning}, which NVRTC may "
-                    f"not read as nvcc does. NVRTC was used, since {errors['nvcc']}\n"
+                    f"not read as nvcc does. NVRTC was used, since {why}\n"
                     "Pass compiler='nvrtc' if that is what the source is written for.",
                     stacklevel=1,
                 )
@@ -175,7 +177,9 @@ def _most_helpful(errors: list[CompileError]) -> CompileError:
     if isinstance(first, MissingLibraryError) and not isinstance(last, MissingLibraryError):
         return last
     message = (
-        f"{first.args[0].rstrip(':.')}. nvcc, which takes host code too, was no help: "
-        f"{last.args[0]}"
+        f"{first.args[0].rstrip(':.')}.\nnvcc, which also compiles host code, could not be used "
+        f"instead: {last.args[0]}"
     )
-    return type(first)(message, "\n".join(filter(None, [last.log, first.log])))
+    # The log of a tool that is missing would only bury the errors in the source.
+    logs = [first.log] if isinstance(last, MissingLibraryError) else [last.log, first.log]
+    return type(first)(message, "\n".join(filter(None, logs)))
