@@ -101,7 +101,9 @@ class Child:
             )
         except OSError as error:
             self._channel.close()
-            raise RecordingError(f"{subject}: its program could not be started: {error}") from None
+            raise RecordingError(
+                f"{subject}: the child process that records it could not be started: {error}"
+            ) from None
         finally:
             os.close(theirs)
         assert self._process.stdout is not None

@@ -221,7 +221,10 @@ class RunRecorder:
     def _rows(self, address: int, pitch: int, width: int, height: int) -> Tensor:
         sizes, strides = ((width,), (1,)) if height == 1 else ((height, width), (pitch, 1))
         if width < 0 or height < 0 or pitch < width:
-            raise Refusal(f"gives CUDA {height} rows of {width} bytes, {pitch} bytes apart")
+            raise Refusal(
+                f"gives CUDA {height} rows of {width} bytes, {pitch} bytes apart. No size may be "
+                "negative, and the pitch must be at least the width"
+            )
         return Tensor(*self.addresses.locate(address), _BYTE, sizes, strides)
 
 

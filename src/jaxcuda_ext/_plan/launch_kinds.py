@@ -16,6 +16,7 @@ from jaxcuda_ext._ptx import (
 from jaxcuda_ext._signature import CompiledKernel
 
 HOPPER = 9
+FOR_HOPPER = "With no GPU, make the Module with arch='sm_90'."
 # Past 8 a cluster is not portable: the driver says whether this GPU can run it.
 _MAX_CLUSTER_BLOCKS = 16
 
@@ -52,7 +53,7 @@ def _cluster_problem(kernel: CompiledKernel, settings: LaunchSettings) -> str | 
     elif required and cluster != required:
         return f"it was compiled for cluster={required}; got {cluster}."
     elif parse_arch(kernel.arch).major < HOPPER:
-        return f"clusters need sm_90 or later, and it was compiled for {kernel.arch}."
+        return f"clusters need sm_90 or later, and it was compiled for {kernel.arch}. {FOR_HOPPER}"
     elif min(cluster) < 1 or math.prod(cluster) > _MAX_CLUSTER_BLOCKS:
         return f"a cluster holds 1 to {_MAX_CLUSTER_BLOCKS} blocks; got {cluster}."
     elif most and math.prod(cluster) > most:
@@ -66,7 +67,7 @@ def _pdl_problem(kernel: CompiledKernel, settings: LaunchSettings) -> str | None
     if not settings.pdl:
         return None
     if parse_arch(kernel.arch).major < HOPPER:
-        return f"pdl=True needs sm_90 or later, and it was compiled for {kernel.arch}."
+        return f"pdl=True needs sm_90 or later, and it was compiled for {kernel.arch}. {FOR_HOPPER}"
     if kernel.ir is None:
         return "pdl=True needs its source or PTX, to check that it waits for the kernel before it."
     if uses_device_runtime(kernel.ir, kernel.entry.symbol):

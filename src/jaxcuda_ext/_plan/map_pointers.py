@@ -7,7 +7,7 @@ import numpy as np
 from jaxcuda_ext._compile import parse_arch, rewritten_by
 from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._plan.arguments import Argument, Listed, Map
-from jaxcuda_ext._plan.launch_kinds import HOPPER
+from jaxcuda_ext._plan.launch_kinds import FOR_HOPPER, HOPPER
 from jaxcuda_ext._plan.records import Buffer, Pointer, TableEntry, constant_symbols
 from jaxcuda_ext._plan.scalars import Mismatch
 from jaxcuda_ext._plan.tensor_maps import TENSOR_MAP_BYTES, Tiling
@@ -39,7 +39,7 @@ def check_map_pointer(kernel: CompiledKernel, param: ParamSpec) -> None:
     if parse_arch(kernel.arch).major < HOPPER:
         raise Mismatch(
             f"no tensor map, as the kernel was compiled for {kernel.arch}",
-            "Tensor maps need sm_90 or later.",
+            f"Tensor maps need sm_90 or later. {FOR_HOPPER}",
         )
     if kernel.ir is None:
         raise Mismatch(

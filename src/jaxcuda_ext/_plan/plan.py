@@ -99,7 +99,7 @@ def plan_call(
     )
     if in_place and plan.limits:
         raise SignatureError(
-            f"Kernel {kernel.name}: a direct launch runs at once, so no size may be symbolic."
+            f"Kernel {kernel.name}: LoadedKernel.launch runs at once, so no size may be symbolic."
         )
     return PlannedCall(plan if has_output else with_effect(plan), outputs)
 

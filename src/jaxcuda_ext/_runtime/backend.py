@@ -54,7 +54,8 @@ def ordinal_of(device: DeviceLike) -> int:
     _core.open_driver()
     if not (available := gpus()):
         raise NoDeviceError(
-            "JAX has no CUDA device. Install the cuda13 or cuda12 extra, and check JAX_PLATFORMS."
+            "JAX has no CUDA device. Run `pip install 'jaxcuda-ext[cuda13]'` (or [cuda12]), and "
+            "check JAX_PLATFORMS. `python -m jaxcuda_ext info` says what is missing."
         )
     chosen = resolve(device)
     if chosen not in available:

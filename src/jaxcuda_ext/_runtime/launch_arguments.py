@@ -61,7 +61,8 @@ class LaunchArguments(Describer):
 
     def _view(self, arg: Any) -> views.View | None:
         if isinstance(arg, _MARKERS):
-            _refuse(self._name, self._label, "launch writes in place: pass a buffer, not a marker.")
+            why = "launch writes in place: pass a buffer, not a marker such as jx.Out or jx.InOut."
+            _refuse(self._name, self._label, why)
         if isinstance(arg, jax.Ref):
             _refuse(self._name, self._label, "launch takes no jax.Ref. Call the Kernel itself.")
         if isinstance(arg, PinnedBuffer):
@@ -84,7 +85,8 @@ class LaunchLayout:
             if buffer.variable:
                 constants.append((buffer.variable.symbol, index, buffer.nbytes))
             elif buffer.role not in ("buffer", "Scratch"):  # Only a table is Scratch here.
-                _refuse(plan.kernel.name, buffer.label, "A NumPy array is not on the device.")
+                why = "A NumPy array is not on the device. Copy it there with jx.to_device."
+                _refuse(plan.kernel.name, buffer.label, why)
             for pointer in buffer.pointers:
                 offset = plan.offset_of(pointer.field)
                 if pointer.tiling:

@@ -75,8 +75,8 @@ def check_ffi_version(built: tuple[int, int], include_dir: Path) -> None:
     if built[0] != major or built[1] > minor:
         raise Error(
             f"jaxcuda_ext was built for XLA FFI {built[0]}.{built[1]}, but the installed jaxlib "
-            f"has {major}.{minor}. Reinstall it with `pip install --force-reinstall "
-            "--no-build-isolation --no-deps` to build against this jaxlib."
+            f"has {major}.{minor}. Upgrade the older of the two, or build against this jaxlib: in "
+            "a clone, run `pip install --force-reinstall --no-build-isolation --no-deps .`"
         )
 
 

@@ -62,7 +62,10 @@ def ordinal_of_buffer(buffer: Any) -> int:
     """The GPU that holds a buffer."""
     ordinal: int | None = None
     if isinstance(buffer, jax.core.Tracer):
-        raise ArgumentTypeError("This works outside jax.jit, but was given a traced value.")
+        raise ArgumentTypeError(
+            "Expected device memory; got a traced value. Copies and launches on a stream work "
+            "only outside jax.jit."
+        )
     if isinstance(buffer, jax.Array):
         ordinal = backend.ordinal_holding(buffer)
     elif hasattr(buffer, "__dlpack_device__") and not isinstance(buffer, np.ndarray):

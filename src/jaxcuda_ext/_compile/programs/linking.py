@@ -20,7 +20,10 @@ _LIBRARIES = [
     (r"cublas", "and cuBLAS cannot be recorded. Do the product in JAX, as with jnp.matmul"),
     (r"cudnn", "and cuDNN cannot be recorded. Do that step in JAX, as with jax.lax.conv"),
     (r"curand", "whose random numbers would be frozen. Make them with jax.random, and pass them"),
-    (r"cu(fft|sparse|solver|tensor)|nccl|npp|nvrtc|nvml|MPI_|omp_|GOMP_", "a library's. Use JAX"),
+    (
+        r"cu(fft|sparse|solver|tensor)|nccl|npp|nvrtc|nvml|MPI_|omp_|GOMP_",
+        "and its library cannot be recorded. Do that step in JAX",
+    ),
     (r"(__)?cu(da)?[A-Z]", "a part of CUDA that recording does not support. Do without it"),
 ]
 _FLAGS = ("-rdynamic", "-Wl,--wrap=main,--wrap=dlopen,--no-demangle", "-fPIC", "-pie")
@@ -45,7 +48,11 @@ def compile_runtime(steps: HostSteps, part: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="jaxcuda_ext-") as folder:
         succeeded, _, log = steps.device.run(command, folder, text)
         if not succeeded:
-            raise CompileError("The host compiler could not compile jaxcuda_ext's runtime:", log)
+            raise CompileError(
+                f"{command[0]} could not compile the C++17 that jaxcuda_ext adds to host "
+                "functions. To use another C++ compiler, set NVCC_CCBIN to its path.",
+                log,
+            )
         code = Path(folder, steps.OBJECT).read_bytes()
     cache.store(key, [code])
     return code

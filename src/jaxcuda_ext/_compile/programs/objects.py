@@ -138,7 +138,7 @@ def _plan(
     flags = [_OLD_STANDARD.sub("-std=c++17", flag) for flag in without_nvrtc_flags(source.options)]
     steps = plan_host_steps(find_nvcc(), target, tuple(flags))
     is_cuda = _is_cuda(source)
-    compiler = f"nvcc {steps.device.version}" if is_cuda else "The host compiler"
+    compiler = f"nvcc {steps.device.version}" if is_cuda else "The C++ compiler"
     failed = f"{compiler} could not compile {source.filename}" + f" for {target}" * is_cuda
     # This comes first, where none of the user's macros can break it.
     text = f"{line_directive('/<exports>')}#include <jaxcuda_ext/function.h>\n{source.text}"

@@ -135,7 +135,7 @@ class BinaryUnit:
         if image is None:
             held = (f"{'PTX' if i.is_ptx else 'a cubin'} for {i.arch}" for i in self._images)
             raise CompileError(
-                f"this binary holds {', '.join(dict.fromkeys(held))}, but nothing that runs on "
+                f"this module holds {', '.join(dict.fromkeys(held))}, but nothing that runs on "
                 f"{arch}: build it again with -arch={arch}, or load its source or PTX"
             )
         return self._open(image)

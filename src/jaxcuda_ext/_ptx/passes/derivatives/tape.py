@@ -27,8 +27,8 @@ def capacity(study: Study, loop: Scope, max_steps: int | None) -> tuple[int, boo
     if not bounds:
         raise refusal(
             loop.exit_branch,
-            "reverse mode needs a bound on a loop's iterations, which you can give as max_steps= "
-            "to module.kernel or function.with_options. The loop ends",
+            "reverse mode needs max_steps=, given to module.kernel or function.with_options, to "
+            "bound the iterations of a loop",
         )
     return min(bounds, key=lambda bound: (bound[0], not bound[1]))
 
@@ -67,7 +67,7 @@ class Tape:
         if launch.grid is None:
             raise refusal(
                 loop.exit_branch,
-                "its grid is symbolic, so no tape can be sized for the loop that ends",
+                "its grid is symbolic, so no tape can be sized for a loop",
             )
         assert launch.block is not None
         self._frames = min(self._frames, _MOST_FRAMES)

@@ -17,7 +17,7 @@ std::string missing[kMaxMissing];
 
 template <size_t kIndex>
 void call_missing() {
-  refuse(("calls " + missing[kIndex] + " of CUDA's driver. Use the runtime's functions").c_str());
+  refuse(("calls " + missing[kIndex] + " of CUDA's driver. Use CUDA's runtime API").c_str());
 }
 
 template <size_t... kIndex>
@@ -54,7 +54,7 @@ void* __real_dlopen(const char* path, int flags);
 // What another library did to the GPU would not be recorded.
 void* __wrap_dlopen(const char* path, int flags) {
   if (path && !std::strstr(path, "libcuda.so")) {
-    refuse(("loads the library " + std::string(path) + ". Build its source in").c_str());
+    refuse(("loads the library " + std::string(path) + ". Add its source to the module").c_str());
   }
   return __real_dlopen(nullptr, flags);
 }
