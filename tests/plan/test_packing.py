@@ -17,7 +17,6 @@ from jaxcuda_ext._plan import (
     LaunchSettings,
     ValuesNeeded,
     describe,
-    make_plan,
     plan_call,
     with_values,
 )
@@ -38,7 +37,8 @@ def scalar(dtype):
 def plan_of(*pairs):
     params, args = zip(*pairs, (POINTER, jx.Out(X)), strict=True)
     kernel = CompiledKernel("k", Entry("k", params), b"", "ptx", "sm_80")
-    return make_plan(kernel, describe(args)[0], LaunchSettings((1, 1, 1), (1, 1, 1), None), None)
+    launch = LaunchSettings((1, 1, 1), (1, 1, 1), None)
+    return plan_call(kernel, describe(args)[0], launch, None).plan
 
 
 def packed(dtype, value):

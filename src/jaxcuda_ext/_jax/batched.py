@@ -172,7 +172,11 @@ def _launch(
 
 
 def _idle_without(plan: LaunchPlan, members: Any) -> LaunchPlan:
-    """Empties the grid where a symbolic batch is empty, which the handler must know in advance."""
+    """Empties the grid where a batch's outermost size is symbolic and comes out as 0.
+
+    The handler must know in advance that nothing will run. It can tell that from the grid and the
+    inner sizes, but reads the outermost size only at run time, from the buffers.
+    """
     if not is_symbolic(members):
         return plan
     x, y, z = plan.settings.grid

@@ -22,7 +22,7 @@ from jaxcuda_ext._plan.launch_kinds import check_launch_kind
 from jaxcuda_ext._plan.markers import InOut, Out, Scratch, Struct, TensorMap
 from jaxcuda_ext._plan.overlap import overlapping
 from jaxcuda_ext._plan.packing import Outputs, Packer, Returned, ValuesNeeded
-from jaxcuda_ext._plan.plan import make_plan, plan_call
+from jaxcuda_ext._plan.plan import plan_call
 from jaxcuda_ext._plan.pointers import ENABLE_X64, key_data
 from jaxcuda_ext._plan.records import (
     POINTER_BYTES,
@@ -98,7 +98,6 @@ __all__ = [
     "known_shared_limit",
     "line_of",
     "log_once",
-    "make_plan",
     "max_block_threads",
     "overlapping",
     "padded_length",

@@ -30,26 +30,13 @@ class PlannedCall(NamedTuple):
     outputs: Outputs
 
 
-def make_plan(
-    kernel: CompiledKernel,
-    arguments: Sequence[Argument],
-    settings: LaunchSettings,
-    shared_limit: int | None,
-    *,
-    named: Sequence[tuple[str, Argument]] = (),
-    constants: Sequence[tuple[ModuleVariable, Argument]] = (),
-    in_place: bool = False,
-) -> LaunchPlan:
-    return plan_call(kernel, arguments, settings, shared_limit, named, constants, in_place).plan
-
-
 def plan_call(
     kernel: CompiledKernel,
     arguments: Sequence[Argument],
     settings: LaunchSettings,
     shared_limit: int | None,
-    named: Sequence[tuple[str, Argument]],
-    constants: Sequence[tuple[ModuleVariable, Argument]],
+    named: Sequence[tuple[str, Argument]] = (),
+    constants: Sequence[tuple[ModuleVariable, Argument]] = (),
     in_place: bool = False,
 ) -> PlannedCall:
     packer = Packer(f"Kernel {kernel.name}", kernel, shared_limit)

@@ -3,7 +3,6 @@
 from jaxcuda_ext._ptx.dataflow import (
     AddressTable,
     Effects,
-    GlobalStore,
     KnownLaunch,
     Write,
     find_effects,
@@ -115,7 +114,6 @@ __all__ = [
     "FloatInIntegersError",
     "Function",
     "GivenArray",
-    "GlobalStore",
     "Immediate",
     "Instruction",
     "KnownLaunch",

@@ -22,7 +22,7 @@ from jaxcuda_ext._plan import (
     ValuesNeeded,
     cdiv,
     check_settings,
-    make_plan,
+    plan_call,
     read_settings,
     with_values,
 )
@@ -256,7 +256,7 @@ def _plan_layout(
     count = len(arguments) - len(keywords) - len(variables)
     rest = iter(arguments[count:])
     try:
-        plan = make_plan(
+        plan, _ = plan_call(
             kernel,
             arguments[:count],
             settings,

@@ -18,7 +18,7 @@ from jax.interpreters import mlir
 from jaxcuda_ext._api import ModuleCode
 from jaxcuda_ext._compile import PtxUnit
 from jaxcuda_ext._jax import attributes
-from jaxcuda_ext._plan import LaunchPlan, Out, Settings, describe, make_plan
+from jaxcuda_ext._plan import LaunchPlan, Out, Settings, describe, plan_call
 from jaxcuda_ext._runtime import LAUNCH_TARGET
 
 STAMP = jax.core.ShapedArray((2,), np.dtype(np.uint32))
@@ -98,7 +98,7 @@ def _plan(name: str) -> LaunchPlan:
     kernel = code.unit.kernel(name, code.settle()[0], signature=None)
     stamp = np.zeros(STAMP.shape, STAMP.dtype)
     args = (stamp, Out(np.zeros((), np.float32))) if name == "timed_stop" else (Out(stamp),)
-    return make_plan(kernel, describe(args)[0], Settings((1, 1, 1), (1, 1, 1)), None)
+    return plan_call(kernel, describe(args)[0], Settings((1, 1, 1), (1, 1, 1)), None).plan
 
 
 def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, name: str, **_: Any) -> Any:

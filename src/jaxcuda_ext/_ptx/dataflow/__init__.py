@@ -1,7 +1,7 @@
 """Where values come from: def-use chains, constants, and the origin of each address."""
 
 from jaxcuda_ext._ptx.dataflow.chains import Definition, def_use_chains
-from jaxcuda_ext._ptx.dataflow.effects import Effects, GlobalStore, find_effects
+from jaxcuda_ext._ptx.dataflow.effects import Effects, find_effects
 from jaxcuda_ext._ptx.dataflow.folding import bits_of, read_as
 from jaxcuda_ext._ptx.dataflow.intervals import Interval
 from jaxcuda_ext._ptx.dataflow.intervals import compute as compute_interval
@@ -20,7 +20,6 @@ __all__ = [
     "Effects",
     "Form",
     "FrameVariable",
-    "GlobalStore",
     "Interval",
     "KnownLaunch",
     "Propagation",
