@@ -14,6 +14,7 @@ from jaxcuda_ext._plan.arguments import (
 )
 from jaxcuda_ext._plan.batches import Mapped, batch_plan, padded_length
 from jaxcuda_ext._plan.binding import by_position, declaration
+from jaxcuda_ext._plan.buffers import Outputs, Returned
 from jaxcuda_ext._plan.checked_mode import POISON_BYTE, checked, current_poison, poisoned_with
 from jaxcuda_ext._plan.checking import poisoned, with_checks
 from jaxcuda_ext._plan.derivatives import Derived, adjoint_plan, tangent_plan, varied_results
@@ -21,7 +22,7 @@ from jaxcuda_ext._plan.inputs import USE_A_MARKER, line_of, log_once
 from jaxcuda_ext._plan.launch_kinds import check_launch_kind
 from jaxcuda_ext._plan.markers import InOut, Out, Scratch, Struct, TensorMap
 from jaxcuda_ext._plan.overlap import overlapping
-from jaxcuda_ext._plan.packing import Outputs, Packer, Returned, ValuesNeeded
+from jaxcuda_ext._plan.packing import Packer, ValuesNeeded
 from jaxcuda_ext._plan.plan import plan_call
 from jaxcuda_ext._plan.pointers import ENABLE_X64, key_data
 from jaxcuda_ext._plan.records import (

@@ -1,11 +1,10 @@
-"""Packs arguments into the bytes of parameters, and collects the arrays among them."""
+"""Packs arguments into the bytes of parameters."""
 
 import contextlib
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,11 +22,12 @@ from jaxcuda_ext._plan.arguments import (
     elements_of,
     items_of,
 )
+from jaxcuda_ext._plan.buffers import CallBuffers, Outputs, buffer_for
 from jaxcuda_ext._plan.map_pointers import check_map_pointer, holds_maps, map_table
 from jaxcuda_ext._plan.members import place_members
-from jaxcuda_ext._plan.pointers import ANY_POINTER, check_array, key_data, may_be_pointer, pointee
+from jaxcuda_ext._plan.pointers import ANY_POINTER, may_be_pointer, pointee
 from jaxcuda_ext._plan.records import POINTER_BYTES, Buffer, Pointer, TableEntry
-from jaxcuda_ext._plan.scalars import Mismatch, convert, integer_range, pack_scalar, takes_integers
+from jaxcuda_ext._plan.scalars import Mismatch, integer_range, pack_scalar, takes_integers
 from jaxcuda_ext._plan.symbolic import INT64_RANGE, Limit, SymbolicParam, is_symbolic
 from jaxcuda_ext._plan.tensor_maps import TENSOR_MAP_BYTES, Tiling, plan_tiling, tiling_limits
 from jaxcuda_ext._ptx import Field, ScalarLoad
@@ -45,16 +45,6 @@ _HOST_NEEDS_SIZES = (
     "no symbolic size, since host code runs at trace time",
     "Export the function for each size, or call its kernels directly.",
 )
-
-# A buffer's index, or a list of such.
-Returned: TypeAlias = "int | tuple[Returned, ...]"
-
-
-class Outputs(NamedTuple):
-    """Where the buffers that a call writes go."""
-
-    returned: tuple[Returned, ...]
-    to_refs: tuple[int, ...]
 
 
 class ValuesNeeded(Exception):
@@ -77,11 +67,7 @@ class Packer:
         self.scalars = 0
         self.symbolic: list[SymbolicParam] = []
         self.limits: list[Limit] = []
-        self._buffers: list[Buffer] = []
-        self._pointers: dict[int, list[Pointer]] = defaultdict(list)  # by buffer
-        self._shared: dict[int | None, int] = {}  # for some of the call's arrays, their one buffer
-        self._returned: list[Returned] = []
-        self._to_refs: list[int] = []
+        self._buffers = CallBuffers(shares_inputs=kernel is None)
         self._by_value: set[int] = set()
 
     def pack(self, label: str, index: int, param: ParamSpec, value: Argument) -> bytes:
@@ -102,24 +88,20 @@ class Packer:
                     raise Mismatch("an array to read, since a variable is not returned")
                 pointer = replace(ANY_POINTER, dtype=variable.dtype)
                 array = value._replace(role="input") if value.role == "Ref" else value
-                buffer = _buffer(label, pointer, array)
+                buffer = buffer_for(label, pointer, array)
             else:
                 data = self._pack(label, None, _variable_type(variable, value), value)
                 buffer = Buffer(label, "constant", (len(data),), _BYTE, fill=data)
             rule = f"1 to {variable.size} bytes, the size of the variable"
             self._require(label, Limit(buffer.nbytes, 1, variable.size, rule))
-            if any(other.variable == variable for other in self._buffers):
+            if self._buffers.sets(variable):
                 raise Mismatch("one value, but two names stand for this variable")
-            self._add(buffer._replace(role="constant", variable=variable))
+            self._buffers.add(buffer._replace(role="constant", variable=variable))
 
     def finish(self) -> tuple[list[Buffer], Outputs]:
         if self._by_value:
             raise ValuesNeeded(frozenset(self._by_value))
-        buffers = [
-            buffer._replace(pointers=tuple(self._pointers[index]))
-            for index, buffer in enumerate(self._buffers)
-        ]
-        return buffers, Outputs(tuple(self._returned), tuple(self._to_refs))
+        return self._buffers.finish()
 
     def _require(self, label: str, limit: Limit) -> None:
         if is_symbolic(limit.value):
@@ -137,14 +119,6 @@ class Packer:
                 f"{mismatch.fix}".rstrip()
             ) from None
 
-    @contextlib.contextmanager
-    def _returning_one_list(self) -> Iterator[None]:
-        outer, self._returned = self._returned, []
-        yield
-        if self._returned:
-            outer.append(tuple(self._returned))
-        self._returned = outer
-
     def _pack(
         self,
         label: str,
@@ -160,7 +134,7 @@ class Packer:
         is_address = value is None or isinstance(value, Array | Listed)
         if param.kind is Kind.POINTER or (is_address and may_be_pointer(param)):
             if (target := self._target(label, param, value)) is not None:
-                self._pointers[target].append(Pointer(_in_parameters(field)))
+                self._buffers.point_at(target, Pointer(_in_parameters(field)))
             return bytes(POINTER_BYTES)
         if isinstance(value, Map) or is_tensor_map(param):
             return self._tensor_map(label, _in_parameters(field), param, value)
@@ -197,7 +171,7 @@ class Packer:
 
     def _table(self, label: str, entry: ParamSpec, items: tuple[Argument, ...]) -> int | None:
         entries = []
-        with self._returning_one_list():
+        with self._buffers.returning_one_list():
             for position, item in enumerate(items):
                 with self._explaining(inner := f"{label}, entry {position}", item):
                     if (target := self._target(inner, entry, item)) is not None:
@@ -207,7 +181,9 @@ class Packer:
         nulls = bytes(_WORD.itemsize) if len(entries) < len(items) else None
         # In words, since JAX may have no 64-bit integers.
         shape = (len(items) * POINTER_BYTES // _WORD.itemsize,)
-        return self._add(Buffer(label, "Scratch", shape, _WORD, fill=nulls, table=tuple(entries)))
+        return self._buffers.add(
+            Buffer(label, "Scratch", shape, _WORD, fill=nulls, table=tuple(entries))
+        )
 
     def _array(self, label: str, param: ParamSpec, value: Array) -> int:
         if self._kernel is None and any(map(is_symbolic, value.shape)):
@@ -217,28 +193,7 @@ class Packer:
                 "an array of its own, not part of a NumPy array that is passed by value",
                 "Pass the arrays in a list, as list(x) is, and a struct's members in a dict.",
             )
-        is_ref = value.role == "Ref"
-        if is_ref:
-            _buffer(label, param, value._replace(role="input"))  # It may be meant as a number.
-            value = value._replace(role="input" if param.points_to_const else "InOut")
-        buffer = _buffer(label, param, value)
-        # A Ref has one address however often it is given. So has an input, which host code can see.
-        if is_ref or (value.role == "input" and self._kernel is None):
-            if value.position not in self._shared:
-                self._shared[value.position] = self._add(buffer._replace(role="input"))
-            index = self._shared[value.position]
-            if buffer.is_result and not self._buffers[index].is_result:
-                self._buffers[index] = buffer
-                self._to_refs.append(index)
-            return index
-        index = self._add(buffer)
-        if buffer.is_returned:
-            self._returned.append(index)
-        return index
-
-    def _add(self, buffer: Buffer) -> int:
-        self._buffers.append(buffer)
-        return len(self._buffers) - 1
+        return self._buffers.add_array(label, param, value)
 
     def _struct(
         self, label: str, field: Field | None, param: ParamSpec, value: Argument, may_be_short: bool
@@ -261,7 +216,8 @@ class Packer:
         start, members = place_members(param, value, may_be_short=may_be_short)
         packed = bytearray(start)
         may_be_short = value.form == "partial" if isinstance(value, Members) else may_be_short
-        with self._returning_one_list() if isinstance(value, Listed) else contextlib.nullcontext():
+        is_list = isinstance(value, Listed)
+        with self._buffers.returning_one_list() if is_list else contextlib.nullcontext():
             for name, offset, member, given in members:
                 part = field and Field(field.param, field.offset + offset, member.size)
                 with self._explaining(inner := f"{label}, {name}", given):
@@ -274,7 +230,7 @@ class Packer:
         is_map = param.kind is Kind.BITS or is_tensor_map(param)
         if not is_map or param.size != TENSOR_MAP_BYTES:
             raise Mismatch(param.type, "A TensorMap feeds a CUtensorMap, or a pointer to one.")
-        self._pointers[index].append(Pointer(field, tiling=tiling))
+        self._buffers.point_at(index, Pointer(field, tiling=tiling))
         return bytes(param.size)
 
     def _map_pointer(self, label: str, field: Field, param: ParamSpec, value: Argument) -> bytes:
@@ -282,14 +238,14 @@ class Packer:
             check_map_pointer(self._kernel, param)
         if isinstance(value, Listed):
             maps = []
-            with self._returning_one_list():
+            with self._buffers.returning_one_list():
                 for position, item in enumerate(value.members):
                     with self._explaining(inner := f"{label}, entry {position}", item):
                         maps.append(self._mapped(inner, item))
         else:
             maps = [self._mapped(label, value)]
         table = map_table(label, field, maps)
-        self._pointers[self._add(table)] += table.pointers
+        self._buffers.point_at(self._buffers.add(table), *table.pointers)
         return bytes(POINTER_BYTES)
 
     def _mapped(self, label: str, value: Argument) -> tuple[int, Tiling]:
@@ -343,8 +299,10 @@ class Packer:
         dtype, loads = traced.plan_loads(param, value, field, self.scalars)
         added = Field(len(self._kernel.entry.params) + self.scalars, 0, POINTER_BYTES)
         fits = integer_range(param) if takes_integers(param) else None
-        index = self._add(Buffer(label, "scalar", (), dtype, value.position, value_range=fits))
-        self._pointers[index].append(Pointer(added))
+        index = self._buffers.add(
+            Buffer(label, "scalar", (), dtype, value.position, value_range=fits)
+        )
+        self._buffers.point_at(index, Pointer(added))
         self.loads += loads
         self.scalars += 1
 
@@ -372,23 +330,6 @@ def _variable_type(variable: ModuleVariable, value: Argument) -> ParamSpec:
     return spec
 
 
-def _buffer(label: str, param: ParamSpec, array: Array) -> Buffer:
-    array = key_data(array)
-    dtype = check_array(param, array)
-    return Buffer(
-        label,
-        array.role,
-        array.shape,
-        dtype,
-        array.position,
-        _fill(array, dtype),
-        array.like,
-        array.sharding,
-        param.points_to_const,
-        array.role == "input" or array.is_read_only,
-    )
-
-
 def _as_complex(param: ParamSpec, value: Argument) -> ParamSpec:
     """A `float2`, as `cuFloatComplex` is, takes a complex number as well as a pair."""
     dtype: Any = value.type if isinstance(value, Scalar) else getattr(value, "dtype", None)
@@ -399,16 +340,3 @@ def _as_complex(param: ParamSpec, value: Argument) -> ParamSpec:
         if members == [("x", real), ("y", real)]:
             return replace(param, kind=Kind.SCALAR, dtype=np.result_type(real, np.complex64))
     return param
-
-
-def _fill(array: Array, dtype: np.dtype[Any]) -> bytes | None:
-    if array.fill is None:
-        return None
-    try:
-        if not isinstance(array.fill, Scalar):
-            raise Mismatch("a Python or NumPy number", "For an array, use jx.InOut(jnp.full(...)).")
-        return convert(array.fill, dtype)
-    except Mismatch as mismatch:
-        raise Mismatch(
-            f"its fill to be {mismatch.expected}, not {array.fill}", mismatch.fix
-        ) from None

@@ -7,6 +7,7 @@ from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._plan import traced
 from jaxcuda_ext._plan.arguments import Argument
 from jaxcuda_ext._plan.binding import by_position, declaration
+from jaxcuda_ext._plan.buffers import Outputs
 from jaxcuda_ext._plan.inputs import protect_inputs
 from jaxcuda_ext._plan.launch_kinds import (
     assumes_constant_memory,
@@ -14,7 +15,7 @@ from jaxcuda_ext._plan.launch_kinds import (
     limits_of_cluster,
 )
 from jaxcuda_ext._plan.map_pointers import with_map_fences
-from jaxcuda_ext._plan.packing import Outputs, Packer
+from jaxcuda_ext._plan.packing import Packer
 from jaxcuda_ext._plan.records import POINTER_BYTES, LaunchPlan, constant_symbols
 from jaxcuda_ext._plan.reporting import can_report, with_effect
 from jaxcuda_ext._plan.settings import LaunchSettings, check_settings, limits_of_settings
