@@ -14,7 +14,7 @@ each_batch = pytest.mark.parametrize("cases", all_batches(), ids=lambda cases: c
 
 @pytest.fixture(scope="module")
 def recorded():
-    return recording.Recording()
+    return recording.load()
 
 
 @each_batch
@@ -24,7 +24,7 @@ def test_ptxas_accepts_every_form(cases):
 
 @each_batch
 def test_the_interpreter_gives_the_recorded_answers(cases, recorded):
-    expected = {case.name: recorded.answers(case) for case in cases}
+    expected = {case.name: recording.results_of(case, recorded) for case in cases}
     interpreted = Batch(cases, recording.N_RANDOM).run(jax.devices("cpu")[0])
     if report := mismatches(cases, recording.N_RANDOM, interpreted, expected):
         pytest.fail(f"The interpreter differs from the {recorded.card}:\n{report}", pytrace=False)

@@ -34,8 +34,8 @@ def test_ptxas_and_the_interpreter_accept_every_form(batch):
 
 @each_batch
 def test_the_interpreter_gives_the_recorded_answers(batch):
-    recorded = recording.Recording()
-    expected = {case.name: recorded.answer(case) for case in batch.cases}
+    recorded = recording.load()
+    expected = {case.name: recorded.answer(case.name, case.digest()) for case in batch.cases}
     if report := "\n".join(mismatches(batch, expected)):
         pytest.fail(f"The interpreter differs from the {recorded.card}:\n{report}", pytrace=False)
 
