@@ -208,7 +208,7 @@ def test_only_inputs_are_specialised_to_read_only_loads():
 @pytest.mark.parametrize(
     ("xs", "message"),
     [
-        ([X, X.astype("i4")], r"entry 1: expected float32 elements; got a int32\[4\]"),
+        ([X, X.astype("i4")], r"entry 1: expected float32 elements; got an int32\[4\]"),
         ([X, jx.InOut(X)], "entry 1: expected an array to read, since it points to const"),
         ([X, 1.0], "entry 1: expected an array.*got the float 1.0"),
         ([[X], X], "entry 0: expected an array.*Only a pointer to pointers takes a list"),

@@ -66,7 +66,7 @@ def test_a_pointer_takes_arrays_of_its_element(c_type, dtype):
 @pytest.mark.parametrize(
     ("c_type", "arg", "message"),
     [
-        ("const float*", np.zeros(8, np.int32), r"float32 elements; got a int32\[8\]"),
+        ("const float*", np.zeros(8, np.int32), r"float32 elements; got an int32\[8\]"),
         ("const unsigned*", np.zeros(8, np.int32), "uint32 elements"),
         ("const __half2*", np.zeros(8, ml_dtypes.bfloat16), "float16 elements; got a bfloat16"),
         ("const double*", X, "float64 elements.*jax_enable_x64"),

@@ -74,7 +74,9 @@ class Array(NamedTuple):
 
     def __str__(self) -> str:
         array = f"{self.dtype or 'byte'}{list(self.shape)}"
-        return f"a {array} array" if self.role in ("input", "buffer") else f"{self.role}({array})"
+        if self.role not in ("input", "buffer"):
+            return f"{self.role}({array})"
+        return f"{'an' if array.startswith('int') else 'a'} {array} array"
 
 
 class Members(NamedTuple):
