@@ -7,6 +7,7 @@ from jaxcuda_ext._errors import SignatureError
 from jaxcuda_ext._plan import traced
 from jaxcuda_ext._plan.arguments import Argument
 from jaxcuda_ext._plan.binding import by_position, declaration
+from jaxcuda_ext._plan.buffers import Outputs
 from jaxcuda_ext._plan.inputs import protect_inputs
 from jaxcuda_ext._plan.launch_kinds import (
     assumes_constant_memory,
@@ -14,7 +15,7 @@ from jaxcuda_ext._plan.launch_kinds import (
     limits_of_cluster,
 )
 from jaxcuda_ext._plan.map_pointers import with_map_fences
-from jaxcuda_ext._plan.packing import Outputs, Packer
+from jaxcuda_ext._plan.packing import Packer
 from jaxcuda_ext._plan.records import POINTER_BYTES, LaunchPlan, constant_symbols
 from jaxcuda_ext._plan.reporting import can_report, with_effect
 from jaxcuda_ext._plan.settings import LaunchSettings, check_settings, limits_of_settings
@@ -30,26 +31,13 @@ class PlannedCall(NamedTuple):
     outputs: Outputs
 
 
-def make_plan(
-    kernel: CompiledKernel,
-    arguments: Sequence[Argument],
-    settings: LaunchSettings,
-    shared_limit: int | None,
-    *,
-    named: Sequence[tuple[str, Argument]] = (),
-    constants: Sequence[tuple[ModuleVariable, Argument]] = (),
-    in_place: bool = False,
-) -> LaunchPlan:
-    return plan_call(kernel, arguments, settings, shared_limit, named, constants, in_place).plan
-
-
 def plan_call(
     kernel: CompiledKernel,
     arguments: Sequence[Argument],
     settings: LaunchSettings,
     shared_limit: int | None,
-    named: Sequence[tuple[str, Argument]],
-    constants: Sequence[tuple[ModuleVariable, Argument]],
+    named: Sequence[tuple[str, Argument]] = (),
+    constants: Sequence[tuple[ModuleVariable, Argument]] = (),
     in_place: bool = False,
 ) -> PlannedCall:
     packer = Packer(f"Kernel {kernel.name}", kernel, shared_limit)
@@ -99,7 +87,7 @@ def plan_call(
     )
     if in_place and plan.limits:
         raise SignatureError(
-            f"Kernel {kernel.name}: a direct launch runs at once, so no size may be symbolic."
+            f"Kernel {kernel.name}: LoadedKernel.launch runs at once, so no size may be symbolic."
         )
     return PlannedCall(plan if has_output else with_effect(plan), outputs)
 
