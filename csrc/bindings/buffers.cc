@@ -16,6 +16,27 @@ using namespace nb::literals;
 constexpr int kDlpackCuda = 2;
 constexpr uint8_t kDlpackUnsigned = 1;
 
+constexpr char kDeviceBufferDoc[] = R"(
+Raw GPU memory, from `device_pool().allocate(nbytes)`. It has no constructor of its own.
+
+Any pointer parameter of `LoadedKernel.launch` takes one, and `PinnedBuffer` copies to and from
+it. Other libraries see it as an array of `uint8`, through DLPack or `__cuda_array_interface__`.
+The memory goes back to the pool on `close()`, at the end of a `with` block, or when the buffer
+is dropped.
+
+Raises:
+    ClosedError: The memory is used after `close()`.
+    BufferError: A DLPack consumer asks for a copy, or for another device.
+
+Example:
+    This needs a GPU.
+
+    >>> with jx.device_pool().allocate(4) as buffer:
+    ...     source = jx.PinnedBuffer.from_bytes(b"CUDA").copy_to(buffer)
+    ...     jx.PinnedBuffer(4).copy_from(buffer).read()
+    b'CUDA'
+)";
+
 std::map<int, std::vector<StreamPtr>>& consumer_streams() {
   static auto* streams = new std::map<int, std::vector<StreamPtr>>;
   return *streams;
@@ -66,11 +87,11 @@ void bind_buffers(nb::module_& module) {
       },
       "Exported memory is not reused until the work queued on these streams has ended.");
 
-  nb::class_<DeviceBuffer>(module, "DeviceBuffer", nb::is_weak_referenceable(),
-                           "Raw device memory from MemoryPool.allocate. Exports as uint8.")
-      .def_prop_ro("nbytes", &DeviceBuffer::bytes)
-      .def_prop_ro("handle", &DeviceBuffer::address, "The device address.")
-      .def_prop_ro("closed", &DeviceBuffer::closed)
+  nb::class_<DeviceBuffer>(module, "DeviceBuffer", nb::is_weak_referenceable(), kDeviceBufferDoc)
+      .def_prop_ro("nbytes", &DeviceBuffer::bytes, "The size that was asked for, in bytes.")
+      .def_prop_ro("handle", &DeviceBuffer::address,
+                   "The device address. Raises `ClosedError` once closed.")
+      .def_prop_ro("closed", &DeviceBuffer::closed, "Whether `close()` has been called.")
       .def("close", &DeviceBuffer::close,
            "Gives the memory back, once queued work and DLPack consumers are done with it.")
       .def(

@@ -45,9 +45,10 @@ void bind_host_memory(nb::module_& module) {
             new (self) HostMemory(Pool::pinned().allocate_pinned(bytes, flags, ordinal), bytes);
           },
           "nbytes"_a, "write_combined"_a, "mapped"_a, "ordinal"_a)
-      .def_prop_ro("nbytes", &HostMemory::bytes)
-      .def_prop_ro("handle", &HostMemory::address, "The address, on the host and on every GPU.")
-      .def_prop_ro("closed", &HostMemory::closed)
+      .def_prop_ro("nbytes", &HostMemory::bytes, "The size that was asked for, in bytes.")
+      .def_prop_ro("handle", &HostMemory::address,
+                   "The address, on the host and on every GPU. Raises `ClosedError` once closed.")
+      .def_prop_ro("closed", &HostMemory::closed, "Whether `close()` has been called.")
       .def("_before_view", [](HostMemory& self) { self.block()->synchronize(); });
 
   module.def("synchronize", [](HostMemory& memory) { memory.block()->synchronize(); });

@@ -99,16 +99,39 @@ def set_consumer_streams(arg0: int, arg1: Sequence[Stream], /) -> None:
     """
 
 class DeviceBuffer:
-    """Raw device memory from MemoryPool.allocate. Exports as uint8."""
+    """
+    Raw GPU memory, from `device_pool().allocate(nbytes)`. It has no constructor of its own.
+
+    Any pointer parameter of `LoadedKernel.launch` takes one, and `PinnedBuffer` copies to and from
+    it. Other libraries see it as an array of `uint8`, through DLPack or `__cuda_array_interface__`.
+    The memory goes back to the pool on `close()`, at the end of a `with` block, or when the buffer
+    is dropped.
+
+    Raises:
+        ClosedError: The memory is used after `close()`.
+        BufferError: A DLPack consumer asks for a copy, or for another device.
+
+    Example:
+        This needs a GPU.
+
+        >>> with jx.device_pool().allocate(4) as buffer:
+        ...     source = jx.PinnedBuffer.from_bytes(b"CUDA").copy_to(buffer)
+        ...     jx.PinnedBuffer(4).copy_from(buffer).read()
+        b'CUDA'
+    """
 
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The size that was asked for, in bytes."""
+
     @property
     def handle(self) -> int:
-        """The device address."""
+        """The device address. Raises `ClosedError` once closed."""
 
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether `close()` has been called."""
+
     def close(self) -> None:
         """
         Gives the memory back, once queued work and DLPack consumers are done with it.
@@ -142,13 +165,18 @@ def export_array(
 class HostMemory:
     def __init__(self, nbytes: int, write_combined: bool, mapped: bool, ordinal: int) -> None: ...
     @property
-    def nbytes(self) -> int: ...
-    @property
-    def handle(self) -> int:
-        """The address, on the host and on every GPU."""
+    def nbytes(self) -> int:
+        """The size that was asked for, in bytes."""
 
     @property
-    def closed(self) -> bool: ...
+    def handle(self) -> int:
+        """
+        The address, on the host and on every GPU. Raises `ClosedError` once closed.
+        """
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close()` has been called."""
 
 def synchronize(arg: HostMemory, /) -> None: ...
 def view_count(arg: HostMemory, /) -> int: ...
