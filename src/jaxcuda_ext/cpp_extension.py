@@ -1,6 +1,7 @@
-"""Builds PyTorch's CUDA extensions for JAX, with no PyTorch. Change only the import:
+"""Builds PyTorch's CUDA extensions for JAX, with no PyTorch.
 
-from jaxcuda_ext.cpp_extension import load_inline  # was: from torch.utils.cpp_extension
+Import `load` or `load_inline` from here instead of from `torch.utils.cpp_extension`. The functions
+of the result take and return JAX arrays. Building needs nvcc and g++.
 """
 
 import os
@@ -56,16 +57,36 @@ def load(
 ) -> Extension:
     """Builds `.cu` and `.cpp` files, and returns the functions that they export.
 
-    Those are the ones in `PYBIND11_MODULE` or `TORCH_LIBRARY`. The arguments are those of
-    `torch.utils.cpp_extension.load`; any that is not listed here has no effect.
+    It takes the arguments of `torch.utils.cpp_extension.load`, and `arch`. These have no effect:
+    `extra_sycl_cflags`, `extra_ldflags`, `build_directory`, `verbose`, `with_cuda`, `with_sycl`,
+    `is_python_module`, `is_standalone` and `keep_intermediates`.
 
     Args:
-        name: The value of `TORCH_EXTENSION_NAME`.
-        sources: The files.
-        extra_cflags: Flags for `.cpp` files. Macros, folders and `-std` are used.
+        name: The extension's name, which is the value of `TORCH_EXTENSION_NAME`.
+        sources: A file, or a list of them.
+        extra_cflags: Flags for `.cpp` files. Only macros, includes and `-std` are used.
         extra_cuda_cflags: Flags for `.cu` files. Those that name an architecture are left out.
         extra_include_paths: Folders to search for headers.
         arch: As for `Module.from_source`.
+
+    Returns:
+        An `Extension`, with the functions in `PYBIND11_MODULE` or `TORCH_LIBRARY`.
+
+    Raises:
+        CompileError: A file is not source or does not compile, a flag is not valid, or a compiler
+            is missing.
+        OSError: A file cannot be read.
+
+    Example:
+        >>> from jaxcuda_ext.cpp_extension import load
+        >>> source = '''
+        ... #include <torch/extension.h>
+        ... torch::Tensor twice(torch::Tensor x) { return x + x; }
+        ... PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }'''
+        >>> with open("doubling.cpp", "w") as file:
+        ...     print(source, file=file)
+        >>> load("doubling", ["doubling.cpp"]).twice(jnp.arange(4.0)).tolist()
+        [0.0, 2.0, 4.0, 6.0]
     """
     paths = [sources] if isinstance(sources, str | os.PathLike) else sources
     files = [(*read_source(path), ()) for path in paths]
@@ -95,17 +116,48 @@ def load_inline(
     *,
     arch: str | None = None,
 ) -> Extension:
-    """As `load`, from text. The arguments are those of `torch.utils.cpp_extension.load_inline`.
+    """Builds an extension from source text, and returns the functions that it exports.
+
+    It takes the arguments of `torch.utils.cpp_extension.load_inline`, and `arch`. These have no
+    effect: `extra_sycl_cflags`, `extra_ldflags`, `build_directory`, `verbose`, `with_cuda`,
+    `with_sycl`, `is_python_module`, `with_pytorch_error_handling`, `keep_intermediates` and
+    `use_pch`.
 
     Args:
+        name: The extension's name, which is the value of `TORCH_EXTENSION_NAME`.
         cpp_sources: C++ that declares the functions. A list is joined into one file.
         cuda_sources: CUDA C++. A list is joined into one file.
-        functions: The functions to export, besides any that the source exports itself.
-        no_implicit_headers: Whether to leave out the includes that go before each file.
+        sycl_sources: Not supported, so it must be empty.
+        functions: The names to export, besides any that the source exports itself.
+        extra_cflags: Flags for `cpp_sources`. Only macros, includes and `-std` are used.
+        extra_cuda_cflags: Flags for `cuda_sources`. Those that name an architecture are left out.
+        extra_include_paths: Folders to search for headers.
+        no_implicit_headers: Whether to leave out the torch and CUDA headers that otherwise go
+            before the sources.
+        arch: As for `Module.from_source`.
+
+    Returns:
+        An `Extension`.
+
+    Raises:
+        CompileError: The source does not compile, an argument is not valid, or a compiler is
+            missing.
 
     Example:
-        >>> ext = load_inline("gelu", DECLARATION, SOURCE, functions=["gelu"])
-        >>> y = jax.jit(ext.gelu)(x)
+        >>> from jaxcuda_ext.cpp_extension import load_inline
+        >>> source = '''
+        ... __global__ void kernel(const float* x, float* out) {
+        ...   out[threadIdx.x] = 2 * x[threadIdx.x];
+        ... }
+        ... torch::Tensor twice(torch::Tensor x) {
+        ...   auto out = torch::empty_like(x);
+        ...   kernel<<<1, x.numel()>>>(x.data_ptr<float>(), out.data_ptr<float>());
+        ...   return out;
+        ... }'''
+        >>> declaration = "torch::Tensor twice(torch::Tensor x);"
+        >>> ext = load_inline("doubling", declaration, source, functions=["twice"])
+        >>> jax.jit(ext.twice)(jnp.arange(4.0)).tolist()
+        [0.0, 2.0, 4.0, 6.0]
     """
     if sycl_sources:
         raise CompileError("sycl_sources cannot be built: only CUDA is supported.")

@@ -8,7 +8,15 @@ from jaxcuda_ext._errors import Error, UnknownFunctionError
 
 
 class Extension:
-    """Has a `HostFunction` as an attribute for each function that the extension exports."""
+    """A PyTorch extension, from `load` or `load_inline`, which have examples.
+
+    Each function that it exports is an attribute, and is a `HostFunction`. `dir` lists them.
+
+    Raises:
+        AttributeError: The extension exports no function of that name.
+        CompileError: That function does not compile, as when it needs cuBLAS. Others still work.
+        SignatureError: It has a parameter or a result that cannot be passed from Python.
+    """
 
     def __init__(self, name: str, module: Module) -> None:
         self.__name__, self._module = name, module

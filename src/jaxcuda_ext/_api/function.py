@@ -30,10 +30,22 @@ _LOADED_KERNELS = 64
 
 
 class HostFunction:
-    """A host function, from `Module.function` or an extension. Call it inside or outside `jax.jit`.
+    """A C++ function that launches kernels, from `Module.function` or an extension.
 
-    Its host code runs once for each new set of shapes and numbers, in a child process with no GPU.
-    What that asks of the GPU is what JAX then runs.
+    Call it inside or outside `jax.jit`. Its host code runs at trace time, for each new set of
+    shapes and numbers, in a child process with no GPU. The allocations, copies and launches that it
+    makes are recorded, and become part of the JAX program.
+
+    Example:
+        >>> run = jx.Module.from_source('''
+        ... __global__ void twice(const float* x, float* out) {
+        ...   out[threadIdx.x] = 2 * x[threadIdx.x];
+        ... }
+        ... void run(const float* x, float* out, int n) { twice<<<1, n>>>(x, out); }
+        ... ''').function("run")
+        >>> x = jnp.arange(4.0)
+        >>> run(x, jx.Out(x), n=x.size).tolist()
+        [0.0, 2.0, 4.0, 6.0]
     """
 
     __module__ = "jaxcuda_ext"  # what pickles call it
@@ -56,27 +68,35 @@ class HostFunction:
 
     @property
     def name(self) -> str:
+        """The function's name."""
         return self._export.name
 
     @property
     def params(self) -> tuple[Param, ...]:
-        """The size is 0 for a type that is not passed as its bytes, such as a tensor."""
+        """A `Param` for each parameter. A type not passed as bytes, like a tensor, has size 0."""
         return tuple(Param(p.type.spelling, p.type.size, p.name) for p in self._export.params)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        """Returns the function's own result, if it has one, and then its `Out` and `InOut` arrays.
-
-        That is None, one value, or a tuple for several. A `cudaError_t` is only checked.
+        """Calls the function, and returns its result and the arrays that it writes.
 
         Args:
-            args: One for each parameter. A pointer or a `torch::Tensor` takes an array to read,
-                `Out`, `InOut`, `Scratch` or a `jax.Ref`, and a pointer to pointers a list of
-                those. A number must be known at trace time. A struct takes its members, as it
-                does for a kernel, and a `cudaStream_t` takes None.
-            named: The same by name. A parameter that has a default may be left out.
+            *args: One for each parameter. A pointer or a `torch::Tensor` takes an array to read,
+                `Out`, `InOut`, `Scratch` or a `jax.Ref`, and a pointer to pointers takes a list of
+                those. A number must be known at trace time. A struct takes its members, as it does
+                for a kernel. A `cudaStream_t` takes None.
+            **named: Arguments by their parameters' names. One that has a default may be left out.
 
-        Example:
-            >>> sort(x, jx.Out(x), n=x.size)
+        Returns:
+            The function's own result, if it has one, and then its `Out` and `InOut` arrays. That is
+            one value, a tuple for several, or None. A `cudaError_t` is checked, and not returned.
+
+        Raises:
+            SignatureError: An argument does not match its parameter, or the call cannot be
+                differentiated.
+            RuntimeError: The function fails, or does something that cannot be recorded, such as
+                reading device data on the host.
+            LaunchError: It makes a launch that CUDA would reject.
+            CompileError: Its code cannot be compiled for this GPU, loaded on it, or interpreted.
         """
         arguments, arrays = describe((*args, *named.values()))
         return self._call_for(arguments, tuple(named), jax.enable_x64.value)(arrays)
@@ -88,12 +108,19 @@ class HostFunction:
         batching: str = "auto",
         max_steps: int | None = None,
     ) -> "HostFunction":
-        """The same function, with these settings for its kernels.
+        """Returns the same function, with these settings for the kernels that it launches.
+
+        A setting that is left out takes its default, not the value that this function has.
 
         Args:
             specialize: As for `Module.kernel`.
-            batching: "loop" makes `jax.vmap` launch element by element, not all at once.
-            max_steps: As for `Module.kernel`, for each launch.
+            batching: As for a call of a `Kernel`, `"auto"` or `"loop"`.
+            max_steps: As for `Module.kernel`. It bounds each launch.
+
+        Raises:
+            LaunchError: `batching` is not valid.
+            TypeError: `specialize` is not a bool, or `max_steps` is not an integer.
+            ValueError: `max_steps` is not from 1 to `2**31 - 1`.
         """
         check_specialize(specialize)
         if batching not in ("auto", "loop"):

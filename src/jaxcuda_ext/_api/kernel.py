@@ -32,7 +32,17 @@ _LOADED_REWRITES = 8
 
 @dataclasses.dataclass(frozen=True)
 class Param:
-    """A kernel parameter: its type as written in C or PTX, its bytes, and its name if known."""
+    """One parameter of a kernel or a host function, from its `params`.
+
+    Attributes:
+        type: Its type, as written in C or PTX.
+        size: Its size in bytes.
+        name: Its name, or None if that is not known.
+
+    Example:
+        >>> jx.Module.from_source("__global__ void idle(float* out) {}").kernel("idle").params
+        (Param(type='float*', size=8, name='out'),)
+    """
 
     type: str
     size: int
@@ -40,7 +50,23 @@ class Param:
 
 
 class Kernel:
-    """A CUDA kernel, from `Module.kernel`. Call it inside or outside `jax.jit`."""
+    """A CUDA kernel, from `Module.kernel`. Call it inside or outside `jax.jit`.
+
+    On a GPU it runs on XLA's stream. On the CPU it runs in an interpreter, which is for testing.
+
+    Example:
+        >>> scale = jx.Module.from_source('''
+        ... __global__ void scale(int n, float a, const float* x, float* out) {
+        ...   int i = blockIdx.x * blockDim.x + threadIdx.x;
+        ...   if (i < n) out[i] = a * x[i];
+        ... }''').kernel("scale")
+        >>> def triple(x):
+        ...     return scale(x.size, 3.0, x, jx.Out(x), grid=jx.cdiv(x.size, 64), block=64)
+        >>> jax.jit(triple)(jnp.arange(3.0)).tolist()
+        [0.0, 3.0, 6.0]
+        >>> jax.grad(lambda x: triple(x).sum())(jnp.arange(3.0)).tolist()
+        [3.0, 3.0, 3.0]
+    """
 
     def __init__(
         self,
@@ -65,10 +91,12 @@ class Kernel:
 
     @property
     def name(self) -> str:
+        """The kernel's name."""
         return self._compiled.name
 
     @property
     def params(self) -> tuple[Param, ...]:
+        """A `Param` for each of the kernel's parameters, in order."""
         return tuple(Param(p.type, p.size, p.name) for p in self._compiled.entry.params)
 
     def __call__(
@@ -85,33 +113,42 @@ class Kernel:
         batching: str = "auto",
         **named: Any,
     ) -> Any:
-        """Launches the kernel, and returns its `Out` and `InOut` arrays: one, or a tuple.
-
-        They come in the kernel's order, and those of a list as one list. A `jax.Ref` is updated
-        in place and not returned, so a call that writes only Refs returns None.
+        """Launches the kernel, and returns the arrays that it writes.
 
         The call is pure: JAX may merge, drop or repeat it, and it always sees the module's
-        variables at their initial values. `jax.grad`, `jax.jvp` and the like differentiate the
-        kernel's own code, or raise SignatureError where they cannot be sure to get it right.
+        variables at their initial values. `jax.grad` and `jax.jvp` differentiate the kernel's own
+        code. Mistakes are errors at trace time, but a fault in the running kernel arrives as
+        `jax.errors.JaxRuntimeError`.
 
         Args:
-            args: One per kernel parameter. A pointer takes an array to read, `Out`, `InOut`,
-                `Scratch`, a `jax.Ref` or None, and a pointer to pointers a list of those. A
-                by-value parameter takes a number or a 0-d JAX array. A struct takes its members,
-                as a tuple, a dict, a `Struct` or the like, and a `CUtensorMap` a `TensorMap`.
-            grid: Blocks, as an int or up to three. An empty grid launches nothing.
-            block: Threads in a block, as an int or up to three.
-            shared_memory: Dynamic shared bytes; required if the kernel uses any.
-            cluster: Blocks in a cluster, as an int or up to three.
-            cooperative: Allows a grid-wide sync; the whole grid must fit on the GPU at once.
-            pdl: Lets the kernel start before the one before it ends. It must call
+            *args: One for each parameter. A pointer takes an array to read, `Out`, `InOut`,
+                `Scratch`, a `jax.Ref` or None, and a pointer to pointers takes a list of those. A
+                number takes a Python or NumPy number, or a 0-d JAX array. A struct takes its
+                members, as a tuple, a dict or a `Struct`. A `CUtensorMap` takes a `TensorMap`.
+            grid: The blocks in the grid, as an int or up to three. An empty grid launches nothing.
+            block: The threads in a block, as an int or up to three.
+            shared_memory: The bytes of dynamic shared memory. Required if the kernel uses any.
+            cluster: The blocks in a cluster, as an int or up to three.
+            cooperative: Allows a grid-wide sync. The whole grid must fit on the GPU at once.
+            pdl: Lets the kernel start while the previous one is still running. It must call
                 `cudaGridDependencySynchronize()` before it touches any array.
-            constants: Values for `__constant__` and `__device__` variables, for this call only.
-            batching: "loop" makes `jax.vmap` launch element by element, not all at once.
-            named: Arguments by their parameters' names. One that has a default may be left out.
+            constants: Values for `__constant__` and `__device__` variables, by name, for this call.
+            batching: `"auto"` lets `jax.vmap` run a whole batch in one launch where it can.
+                `"loop"` makes it launch member by member.
+            **named: Arguments by their parameters' names. One that has a default may be left out.
 
-        Example:
-            >>> scale(x.size, 2.0, x, jx.Out(x), grid=jx.cdiv(x.size, 256), block=256)
+        Returns:
+            The `Out` and `InOut` arrays in the kernel's order, as one array, a tuple for several,
+            or None if there are none. Those in a list come back as one list. A `jax.Ref` is updated
+            in place, and is not returned.
+
+        Raises:
+            SignatureError: An argument does not match its parameter, the kernel writes an input,
+                or the call cannot be differentiated.
+            LaunchError: The grid, block, cluster or shared size cannot be launched, or `batching`
+                is not valid.
+            CompileError: The code cannot be compiled for this GPU, loaded on it, or interpreted.
+            NoDeviceError: The call is placed on a device that is neither a CUDA GPU nor the CPU.
         """
         names: tuple[str, ...] = ()
         keywords: tuple[str, ...] = ()
@@ -127,7 +164,19 @@ class Kernel:
         return self._call_for(arguments, keywords, names, settings, jax.enable_x64.value)(arrays)
 
     def load(self, device: DeviceLike = None) -> LoadedKernel:
-        """Loads a private copy of the module on one device, for direct launches outside jit."""
+        """Loads a private copy of the module on one GPU, for direct launches outside `jax.jit`.
+
+        Args:
+            device: A `jax.Device` or an index into `jax.local_devices()`. By default, the current
+                stream's.
+
+        Returns:
+            A `LoadedKernel`, which has an example.
+
+        Raises:
+            NoDeviceError: There is no GPU.
+            CompileError: The code cannot be loaded on this GPU.
+        """
         ordinal, (kernel, _) = ordinal_or_default(device), self._settled
         with naming_load_errors(kernel):
             return LoadedKernel(self, kernel, ordinal)

@@ -27,9 +27,22 @@ PathLike = str | os.PathLike[str]
 
 
 class Module:
-    """Code that holds kernels and host functions. Make one with a `from_` method.
+    """CUDA C++, PTX or a cubin, which holds kernels and host functions.
 
-    That starts no JAX backend. Source is compiled when something is first asked of it.
+    Make one with `from_source`, `from_file`, `from_files`, `from_ptx` or `from_cubin`. That starts
+    neither JAX's backend nor CUDA. Source is compiled when something is first asked of it, so the
+    compiler's errors come from `kernel` or `function`. A module can be pickled.
+
+    Example:
+        >>> module = jx.Module.from_source('''
+        ... __global__ void twice(const float* x, float* out) {
+        ...   out[threadIdx.x] = 2 * x[threadIdx.x];
+        ... }''')
+        >>> module.kernel_names
+        ('twice',)
+        >>> x = jnp.arange(4.0)
+        >>> module.kernel("twice")(x, jx.Out(x), grid=1, block=4).tolist()
+        [0.0, 2.0, 4.0, 6.0]
     """
 
     __module__ = "jaxcuda_ext"  # what pickles call it
@@ -57,7 +70,7 @@ class Module:
         arch: str | None = None,
         compiler: str = "auto",
     ) -> Self:
-        """CUDA C++.
+        """Makes a module from CUDA C++.
 
         Args:
             source: The text of one translation unit.
@@ -65,10 +78,20 @@ class Module:
             defines: Macros, such as `{"TILE": 32}`.
             include_dirs: Folders to search for headers, before CUDA's own.
             preamble: Text that goes before the source without shifting its line numbers.
-            arch: Such as `"sm_90a"`. By default the GPU in use at the first call, or else sm_80;
-                source that needs or tests for that chip's own features gets its "a" target.
-            compiler: `"nvrtc"`, `"nvcc"`, or `"auto"` for NVRTC where it works and else nvcc,
-                which takes whole programs with their host code.
+            arch: The architecture to compile for, such as `"sm_90"`. The default is that of the
+                GPU in use at the first call, or `"sm_80"` with no GPU. It becomes the "a" target,
+                such as `"sm_90a"`, if the source needs or tests for that chip's own features.
+            compiler: `"nvrtc"`, `"nvcc"` or `"auto"`. That uses NVRTC where it works, and
+                otherwise nvcc, which takes whole programs with their host code.
+
+        Raises:
+            CompileError: The source is empty or is not text, or a setting is not valid.
+
+        Example:
+            >>> source = "__global__ void set(int* out) { *out = VALUE; }"
+            >>> module = jx.Module.from_source(source, defines={"VALUE": 7})
+            >>> int(module.kernel("set")(jx.Out((), jnp.int32), grid=1, block=1))
+            7
         """
         return cls._from_text(
             "source",
@@ -84,20 +107,57 @@ class Module:
 
     @classmethod
     def from_ptx(cls, text_or_bytes: str | bytes, *, arch: str | None = None) -> Self:
-        """PTX. `arch` is the GPU to assemble it for, by default the one in use."""
+        """Makes a module from PTX.
+
+        Args:
+            text_or_bytes: The PTX.
+            arch: The architecture to assemble it for. The default is that of the GPU in use.
+
+        Raises:
+            CompileError: It cannot be read as PTX, or `arch` is not valid.
+
+        Example:
+            >>> module = jx.Module.from_ptx('''
+            ... .version 8.0
+            ... .target sm_75
+            ... .address_size 64
+            ... .visible .entry idle(.param .u64 out) { ret; }''')
+            >>> module.kernel("idle", signature="float* out")
+            <Kernel idle(float* out)>
+        """
         return cls._make("ptx", text_or_bytes, arch)
 
     @classmethod
     def from_cubin(cls, data: bytes, *, arch: str | None = None) -> Self:
-        """A cubin or a fatbin. `arch` picks a fatbin's member, by default for the GPU in use."""
+        """Makes a module from a cubin or a fatbin, as `nvcc -cubin` or `nvcc -fatbin` writes.
+
+        Args:
+            data: The file's bytes.
+            arch: Which member of a fatbin to use. The default is the one for the GPU in use.
+
+        Raises:
+            CompileError: The bytes are not a whole cubin or fatbin, or `arch` is not valid.
+        """
         return cls._make("binary", data, arch)
 
     @classmethod
     def from_file(cls, path: PathLike, **as_from_source: Any) -> Self:
-        """A `.cu`, `.cuh`, `.ptx`, `.cubin` or `.fatbin` file.
+        """Makes a module from a `.cu`, `.cuh`, `.ptx`, `.cubin` or `.fatbin` file.
 
-        Source takes the settings of `from_source`, and finds includes next to itself. Compiled
-        code takes only `arch`.
+        Args:
+            path: The file. Source finds its includes next to it.
+            **as_from_source: The settings of `from_source`. Compiled code takes only `arch`.
+
+        Raises:
+            CompileError: The name has another suffix, the file does not hold what its suffix says,
+                or a setting is not valid.
+            OSError: The file cannot be read.
+
+        Example:
+            >>> with open("idle.cu", "w") as file:
+            ...     print("__global__ void idle(float* out) {}", file=file)
+            >>> jx.Module.from_file("idle.cu").kernel_names
+            ('idle',)
         """
         file = Path(path)
         suffix = file.suffix.lower()
@@ -122,10 +182,19 @@ class Module:
 
     @classmethod
     def from_files(cls, paths: Iterable[PathLike], **as_from_source: Any) -> Self:
-        """Several `.cu` and `.cpp` files, which are linked as one program.
+        """Makes a module from several `.cu` and `.cpp` files, which are linked as one program.
 
-        It takes the settings of `from_source`. A kernel that needs another file's device code is
-        linked with it. For the kernels that host functions launch, that takes `-rdc=true`.
+        A kernel that needs another file's device code is linked with it. If a host function
+        launches such a kernel, pass `options=["-rdc=true"]`.
+
+        Args:
+            paths: A list of one or more files.
+            **as_from_source: The settings of `from_source`, which apply to every file.
+
+        Raises:
+            CompileError: `paths` is empty or is a single path, a file is not source, or a setting
+                is not valid.
+            OSError: A file cannot be read.
         """
         if isinstance(paths, str | os.PathLike) or not (files := list(map(read_source, paths))):
             raise CompileError(f"from_files takes a list of one or more paths; got {paths!r}.")
@@ -133,13 +202,22 @@ class Module:
         return cls._from_text("files", described, None, **as_from_source)
 
     def function(self, name: str) -> HostFunction:
-        """Finds a host function. Unlike `kernel`, this builds and runs the source's host code.
+        """Finds a host function, which is C++ that launches kernels.
+
+        Unlike `kernel`, this builds the source's host code and runs it with your permissions. It
+        needs nvcc and g++. `HostFunction` has an example.
 
         Args:
-            name: `"sort"`, `"ns::run<half, 128>"`, or for an overload `"run(float*, int)"`.
+            name: Such as `"sort"` or `"ns::run<half, 128>"`. For one of several overloads, add the
+                parameter types, as in `"run(float*, int)"`.
 
-        Example:
-            >>> y = module.function("sort")(x, jx.Out(x), x.size)
+        Returns:
+            A `HostFunction`.
+
+        Raises:
+            CompileError: The source or the function does not compile, or a compiler is missing.
+            SignatureError: There is no such function, as in PTX or a cubin, or it has a parameter
+                or a result that cannot be passed from Python.
         """
         if not isinstance(name, str) or name not in self._functions:
             self._functions[name] = HostFunction(self, name)
@@ -153,16 +231,32 @@ class Module:
         specialize: bool | None = None,
         max_steps: int | None = None,
     ) -> Kernel:
-        """Finds a kernel, instantiating it if it is a template.
+        """Finds a kernel, and compiles it if that has not been done.
 
         Args:
-            name: `"saxpy"`, `"ns::reduce<float, 256>"` or a mangled name.
-            signature: For PTX or a cubin, a C parameter list such as `"int n, const float* x"`,
-                which lets calls be checked as they are for source.
-            specialize: Whether each call's integers, grid, block and read-only inputs are compiled
-                into the code, which takes an assembly. None does so where it is likely to pay.
+            name: Such as `"saxpy"`, a template's instance such as `"ns::reduce<float, 256>"`, or a
+                mangled name.
+            signature: For PTX or a cubin only, a C parameter list such as `"int n, float* x"`.
+                With it, calls are checked as they are for source.
+            specialize: Whether each call's integers, grid and block, and which inputs it only
+                reads, are compiled into the kernel. Each distinct call is then assembled again.
+                None does so where it is likely to pay.
             max_steps: For reverse mode, a bound on the loop iterations of one thread, where none
                 follows from the call. If a thread passes it, the launch's gradients are NaN.
+
+        Returns:
+            A `Kernel`. The same arguments give the same one, so this is cheap to call again.
+
+        Raises:
+            CompileError: The code does not compile.
+            SignatureError: There is no such kernel, or `signature` does not fit it.
+            TypeError: `specialize` is not a bool, or `max_steps` is not an integer.
+            ValueError: `max_steps` is not from 1 to `2**31 - 1`.
+
+        Example:
+            >>> module = jx.Module.from_source("template <class T> __global__ void idle(T* out) {}")
+            >>> module.kernel("idle<float>").params[0].type
+            'float*'
         """
         check_name(name)
         check_signature(signature)
@@ -173,33 +267,42 @@ class Module:
         return self._kernels[key]
 
     def evaluate(self, expression: str) -> bool | int | float:
-        """The value of a C++ constant expression, as device code at the end of the source sees it.
+        """Evaluates a C++ constant expression, as device code at the end of the source sees it.
 
         Each new expression takes a compilation. Like a kernel's first call, this settles the
         module's architecture, which starts JAX's backend.
 
         Args:
-            expression: Such as `"Config<128>::shared_bytes"`, `"sizeof(Params)"` or a macro's
-                name. An enum gives its integer.
+            expression: Such as `"Config<128>::shared_bytes"`, `"sizeof(Params)"` or a macro's name.
+
+        Returns:
+            A Python `bool`, `int` or `float`. An enum gives its integer.
+
+        Raises:
+            CompileError: The source does not compile.
+            SignatureError: The expression is not a constant number, the module's files disagree on
+                it, or the module is PTX or a cubin.
 
         Example:
-            >>> kernel(x, jx.Out(x), grid=1, block=module.evaluate("Config<128>::threads"))
+            >>> module = jx.Module.from_source("constexpr int TILE = 32;")
+            >>> module.evaluate("TILE * sizeof(float)")
+            128
         """
         return evaluate(self._code, self._files, expression)
 
     @property
     def kernel_names(self) -> tuple[str, ...]:
-        """The kernels in the module. A template is listed once it has been instantiated."""
+        """The names of the kernels. A template is listed once it has been instantiated."""
         return self._code.unit.kernel_names(self._code.arch)
 
     @property
     def ptx(self) -> str | None:
-        """The module's PTX, or None for a binary that has none, and for unlinked CUDA files."""
+        """The PTX, or None for a binary that has none, and for several unlinked `.cu` files."""
         return self._code.unit.ptx(self._code.arch)
 
     @property
     def log(self) -> str:
-        """The compiler's messages."""
+        """The compiler's messages, such as its warnings."""
         return self._code.unit.log(self._code.arch)
 
     def __repr__(self) -> str:

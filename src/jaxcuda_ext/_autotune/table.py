@@ -10,10 +10,14 @@ STATUSES = ("best", "slower", "wrong", "skipped", "untimed")
 
 @dataclass(frozen=True)
 class Row:
-    """How a configuration fared.
+    """How one configuration fared.
 
-    `status` is "best", "slower", "wrong" (its results differ), "skipped" (it cannot compile or
-    launch) or, with no GPU, "untimed". `reason` explains "wrong" and "skipped".
+    Attributes:
+        config: The configuration's keyword arguments.
+        status: `"best"`, `"slower"`, `"wrong"` if its results differ, `"skipped"` if it cannot
+            compile or launch, or `"untimed"` with no GPU.
+        median_ms: Its time, or None if it was not timed.
+        reason: Why it is wrong or was skipped.
     """
 
     config: Config
@@ -29,7 +33,7 @@ class Row:
 
 
 class Table(tuple[Row, ...]):
-    """The rows, in the order of the configurations."""
+    """A tuple with a `Row` for each configuration, in their order. It prints as a table."""
 
     __slots__ = ()
 

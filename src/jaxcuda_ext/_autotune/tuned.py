@@ -50,26 +50,45 @@ def autotune(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> "Tuned":
-    """Returns a function that calls `fn(*args, **config)` with the fastest correct config.
+    """Wraps a function so that it is called with its fastest correct configuration.
 
-    It searches once for each combination of shapes, dtypes, static arguments and GPU, at trace
-    time, and stores the outcome in the cache folder. Whatever is not an array is static, so pass a
+    The search runs at trace time, once for each combination of shapes, dtypes, static arguments and
+    GPU. Its outcome is stored in the cache folder. Whatever is not an array is static, so pass a
     number that changes often as an array. With no GPU it takes the first valid configuration.
 
     Args:
-        fn: A function that `jax.jit` can trace, and that closes over no traced values.
+        fn: Called as `fn(*args, **config)`. `jax.jit` must be able to trace it, and it must close
+            over no traced values.
         configs: Dicts of keyword arguments. Those that cannot compile or launch are skipped.
         reference: Gives the right results for `*args`. By default the majority is right.
-        inputs: Arguments to search on, or a function that makes them from the call's arguments,
-            whose arrays it gets as `jax.ShapeDtypeStruct`. By default the call's own arrays,
-            with random ones in the place of those that are traced or constant.
-        rtol: How far results may differ, relatively. The default depends on the dtype.
-        atol: How far results may differ, absolutely.
+        inputs: A tuple of arguments to search on. Or a function that makes one from the call's
+            arguments, whose arrays it gets as `jax.ShapeDtypeStruct`. By default the search uses
+            the call's own arrays, with random ones in place of those that are traced or constant.
+        rtol: The relative tolerance for floats, as for `compare`.
+        atol: The absolute tolerance, likewise.
+
+    Returns:
+        A `Tuned` function, which takes the other arguments of `fn`. Its `table` method shows how
+        each configuration fared.
+
+    Raises:
+        TypeError: `fn` or `reference` is not a function, `configs` is not a list of dicts, or
+            `inputs` is neither a tuple nor a function.
+        ValueError: `configs` is empty, or a tolerance is not a number from 0.
 
     Example:
-        >>> tuned = jx.autotune(scale, [{"block": 2**n} for n in range(5, 11)])
+        >>> scale = jx.Module.from_source('''
+        ... __global__ void scale(int n, float a, const float* x, float* out) {
+        ...   int i = blockIdx.x * blockDim.x + threadIdx.x;
+        ...   if (i < n) out[i] = a * x[i];
+        ... }''').kernel("scale")
+        >>> def triple(x, *, block):
+        ...     return scale(x.size, 3.0, x, jx.Out(x), grid=jx.cdiv(x.size, block), block=block)
+        >>> tuned = jx.autotune(triple, [{"block": 2048}, {"block": 128}, {"block": 256}])
+        >>> x = jnp.arange(1000.0)
         >>> y = jax.jit(tuned)(x)
-        >>> print(tuned.table(x))
+        >>> tuned.table(x)[0].status  # No GPU has blocks of 2,048 threads.
+        'skipped'
     """
     if not callable(fn) or not (reference is None or callable(reference)):
         raise ArgumentTypeError("autotune: fn and reference must be functions.")
@@ -87,7 +106,10 @@ autotune.__module__ = "jaxcuda_ext"  # what pickles call it
 
 
 class Tuned:
-    """A function from `autotune`."""
+    """A function from `autotune`.
+
+    It can be pickled. In a class, it is a method if the function's first parameter is `self`.
+    """
 
     def __init__(
         self,
@@ -108,11 +130,22 @@ class Tuned:
         self._locks: dict[Hashable, threading.Lock] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the function with the best configuration, searching first if that is not known.
+
+        Args:
+            *args: The function's arguments. Those that are not arrays are static.
+            **kwargs: Likewise. They cannot include any that the configurations set.
+
+        Raises:
+            ValueError: No configuration works, their results have no majority, one crashes the GPU,
+                or `inputs` does not match the call.
+            TypeError: A static argument is not hashable, or a keyword belongs to a configuration.
+        """
         (_, run), arrays = self._choose(args, kwargs)
         return run(*arrays)
 
     def table(self, /, *args: Any, **kwargs: Any) -> Table:
-        """How each configuration fared for these arguments. Searches if that is not known yet."""
+        """Returns the `Table` of a call with `args` and `kwargs`, searching first if need be."""
         return self._choose(args, kwargs)[0][0]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:

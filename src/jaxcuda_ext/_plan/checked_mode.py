@@ -28,17 +28,28 @@ _poison: Any = jax.make_user_context(_from_environment())
 
 @contextlib.contextmanager
 def checked() -> Iterator[None]:
-    """Checks the memory accesses and assertions of the kernels that this thread calls in the block.
+    """Checks the memory accesses and assertions of the kernels that this thread calls in a block.
 
-    A bad access is not made. The first one raises `jax.errors.JaxRuntimeError` by the time the
-    result is read, and CUDA stays usable. Outputs with no `fill` start as NaN, or as -1.
+    A bad access is not made, and CUDA stays usable. Outputs with no `fill` start as NaN, or as -1.
+    Each checked call waits for its kernel.
 
     Jitted functions are traced again, but exported and ahead-of-time programs stay as they were
-    compiled. Each checked call waits for its kernel.
+    compiled. Cubins and `LoadedKernel.launch` are not checked.
+
+    Raises:
+        jax.errors.JaxRuntimeError: A kernel makes a bad access or fails an `assert`. This may come
+            only when the result is read, so read it or wait for it.
 
     Example:
-        >>> with jx.checked():
-        ...     jax.block_until_ready(train_step(state, batch))
+        >>> twice = jx.Module.from_source('''
+        ... __global__ void twice(const float* x, float* out) {
+        ...   out[threadIdx.x] = 2 * x[threadIdx.x];
+        ... }''').kernel("twice")
+        >>> x = jnp.ones(4)
+        >>> with jx.checked():  # The fifth thread reads past the end.
+        ...     twice(x, jx.Out(x), grid=1, block=5).block_until_ready()
+        Traceback (most recent call last):
+        JaxRuntimeError: ...out-of-bounds 4-byte read...
     """
     byte = current_poison()
     with poisoned_with(POISON_BYTE if byte is None else byte):

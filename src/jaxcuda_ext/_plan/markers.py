@@ -43,10 +43,29 @@ class _NewArray:
 
 
 class Out(_NewArray):
-    """A new array for the kernel to write, returned by the call.
+    """A new array for a kernel to write. The call returns it.
 
-    `Out(like)` copies an array's shape, dtype and sharding type; `Out(shape, dtype)` names them.
-    Without `fill`, elements that the kernel does not write are undefined.
+    `Out(x)` is shaped like the array `x`, and `Out(shape, dtype)` is spelled out.
+
+    Args:
+        shape: An int or a tuple. With no `dtype`, it is instead an array whose shape, dtype and
+            sharding type are copied.
+        dtype: The type of the elements.
+        fill: A Python or NumPy number that every element starts as. Without it, elements that the
+            kernel does not write are undefined.
+        sharding: A `jax.sharding.Sharding` or a `PartitionSpec` for the result.
+
+    Raises:
+        SignatureError: A shape has no `dtype`, a length is negative or traced, or `dtype` or
+            `sharding` is not valid.
+
+    Example:
+        >>> count = jx.Module.from_source('''
+        ... __global__ void count(const int* x, int* counts) {
+        ...   atomicAdd(counts + x[threadIdx.x], 1);
+        ... }''').kernel("count")
+        >>> count(jnp.array([0, 2, 2]), jx.Out(4, jnp.int32, fill=0), grid=1, block=3).tolist()
+        [1, 0, 2, 0]
     """
 
     __slots__ = ()
@@ -63,16 +82,49 @@ class Out(_NewArray):
 
 
 class Scratch(_NewArray):
-    """Workspace in global memory that the call does not return. Undefined without `fill`."""
+    """Workspace in global memory for one call. The call does not return it.
+
+    Args:
+        shape: An int or a tuple. With no `dtype`, it is instead an array whose shape and dtype are
+            copied.
+        dtype: The type of the elements.
+        fill: A Python or NumPy number that every element starts as. Without it, they are undefined.
+
+    Raises:
+        SignatureError: A shape has no `dtype`, a length is negative or traced, or `dtype` is not
+            valid.
+
+    Example:
+        >>> queue = jx.Module.from_source('''
+        ... __global__ void queue(int* counter, int* tickets) {
+        ...   tickets[threadIdx.x] = atomicAdd(counter, 1);
+        ... }''').kernel("queue")
+        >>> counter = jx.Scratch(1, jnp.int32, fill=0)
+        >>> sorted(queue(counter, jx.Out(4, jnp.int32), grid=1, block=4).tolist())
+        [0, 1, 2, 3]
+    """
 
     __slots__ = ()
 
 
 class InOut:
-    """An array for the kernel to update, returned by the call.
+    """An array for a kernel to update. The call returns the new values.
 
     The caller's array stays unchanged. Under `jax.jit`, no copy is made when it is donated or has
     no later use.
+
+    Args:
+        array: A JAX or NumPy array, with the values that the kernel starts from.
+
+    Raises:
+        SignatureError: It is anything else. A `jax.Ref` is passed as it is, with no `InOut`.
+
+    Example:
+        >>> source = "__global__ void bump(float* x) { x[threadIdx.x] += 1; }"
+        >>> bump = jx.Module.from_source(source).kernel("bump")
+        >>> x = jnp.zeros(2)
+        >>> bump(jx.InOut(x), grid=1, block=2).tolist(), x.tolist()
+        ([1.0, 1.0], [0.0, 0.0])
     """
 
     __slots__ = ("array",)
@@ -92,11 +144,19 @@ class InOut:
 class Struct:
     """Some members of a struct `T`, by name. The rest are as `T{}` leaves them.
 
-    A member takes whatever an argument can. As in C, a list that is shorter than its member array
-    leaves the last numbers zero. It is a pytree, so it can be an argument of `jax.jit`.
+    It is a pytree, so it can be an argument of `jax.jit`. The call checks the members, and raises
+    `SignatureError` for one that the struct lacks.
+
+    Args:
+        **members: Each takes whatever an argument of its type can. As in C, a list that is shorter
+            than its member array leaves the last numbers zero.
 
     Example:
-        >>> scale(jx.Struct(n=x.size, x=x, out=jx.Out(x)), grid=1, block=x.size)
+        >>> store = jx.Module.from_source('''
+        ... struct Params { int* out; int value; int times = 10; };
+        ... __global__ void store(Params p) { *p.out = p.value * p.times; }''').kernel("store")
+        >>> int(store(jx.Struct(out=jx.Out((), jnp.int32), value=4), grid=1, block=1))
+        40
     """
 
     __module__ = "jaxcuda_ext"  # what pickles call it
@@ -143,19 +203,33 @@ class MapSettings(NamedTuple):
 
 
 class TensorMap:
-    """A `CUtensorMap` over an array, `Out` or `InOut`, by value or by pointer.
+    """The argument for a `CUtensorMap`, or a pointer to one, in place of `cuTensorMapEncodeTiled`.
 
-    For `LoadedKernel.launch`, it is over a device buffer.
-
-    Every tuple is in the array's own axis order, the reverse of CUDA's coordinates.
+    Every tuple is in the array's own axis order, which is the reverse of CUDA's.
 
     Args:
-        box: The elements that one copy moves, along each axis.
-        swizzle: None, or 32, 64 or 128 bytes.
-        shape: With `strides`, which count elements, another view of the array's memory.
-        element_strides: Moves only every nth element, along any axis but the last.
+        arg: An array, `Out`, `InOut` or a `jax.Ref`. For `LoadedKernel.launch`, a device buffer.
+        box: The elements that one copy moves along each axis, from 1 to 256. A row of the box must
+            be a multiple of 16 bytes.
+        swizzle: None, or 32, 64 or 128 bytes. A row of the box must fit in it.
+        shape: Another shape to view the array's memory as, with 1 to 5 axes.
+        strides: The view's strides in elements, row-major by default. The last is 1, and the others
+            must come to multiples of 16 bytes.
+        element_strides: Moves only every nth element of each axis, with n from 1 to 8. The last
+            is 1.
         l2_promotion: None, or 64, 128 or 256 bytes.
         nan_fill: Whether elements outside the array read as NaN instead of zero.
+
+    Raises:
+        SignatureError: An argument has the wrong type. A value past the limits above raises it
+            later, when the call is traced.
+
+    Example:
+        This is the argument for a `const __grid_constant__ CUtensorMap`, with which a kernel loads
+        tiles of 128 rows and 64 columns.
+
+        >>> a = jnp.zeros((256, 512), jnp.bfloat16)
+        >>> tiles = jx.TensorMap(a, box=(128, 64), swizzle=128)
     """
 
     __slots__ = ("arg", "settings")

@@ -53,7 +53,19 @@ LaunchSettings: TypeAlias = Settings[Extent]
 
 
 def cdiv(a: int, b: int) -> int:
-    """Ceiling division: the number of blocks of `b` threads that cover `a` elements."""
+    """Divides and rounds up, which gives the number of blocks that cover an array.
+
+    Args:
+        a: The number of elements. Under `jax.export` it may be symbolic.
+        b: The elements that each block covers.
+
+    Raises:
+        ZeroDivisionError: `b` is 0.
+
+    Example:
+        >>> jx.cdiv(1000, 256)
+        4
+    """
     return (a + b - 1) // b if b > 0 else (a + b + 1) // b
 
 

@@ -175,7 +175,11 @@ def unbundler(types: ArrayTypes) -> Callable[[jax.Array], Sequence[jax.Array]]:
 
 
 def is_available() -> bool:
-    """Whether a CUDA driver and a GPU can be used. Never raises."""
+    """Returns whether a CUDA driver and a GPU can be used. It never raises.
+
+    Example:
+        >>> size = 1 << 24 if jx.is_available() else 256  # The interpreter is slow.
+    """
     try:
         ordinal_of(None)
     except Exception:

@@ -12,15 +12,26 @@ from jaxcuda_ext._runtime.current import StreamLike, ordinal_or_default, stream_
 class Event:
     """A point in a stream, to wait for or to time.
 
+    The current stream is XLA's by default, so two events can time JAX's work. Using an event after
+    `close()` raises `ClosedError`.
+
     Args:
         timing: Whether `elapsed_ms` can be used. Without it an event is cheaper.
         blocking: Whether `synchronize` sleeps instead of spinning.
-        device: By default, that of the current stream.
+        device: A `jax.Device` or an index into `jax.local_devices()`. By default, the current
+            stream's.
+
+    Raises:
+        NoDeviceError: There is no GPU, or `device` is not one.
 
     Example:
-        >>> start = Event().record()
-        >>> y = f(x)
-        >>> start.elapsed_ms(Event().record())
+        This needs a GPU.
+
+        >>> x = jnp.ones(1000)
+        >>> start = jx.Event().record()
+        >>> y = x * x
+        >>> start.elapsed_ms(jx.Event().record()) >= 0
+        True
     """
 
     def __init__(
@@ -35,10 +46,12 @@ class Event:
 
     @property
     def handle(self) -> int:
+        """The `CUevent`, as an integer."""
         return self._get().handle
 
     @property
     def device(self) -> Device:
+        """The `jax.Device` that the event is on."""
         return backend.device_at(self._ordinal)
 
     @property
@@ -50,22 +63,39 @@ class Event:
 
     @property
     def closed(self) -> bool:
+        """Whether `close()` has been called."""
         return self._native is None
 
     def record(self, stream: StreamLike = None) -> Self:
-        """Marks the end of the work queued so far on `stream`, by default the current one."""
+        """Marks the end of the work queued so far on a stream, and returns the event.
+
+        Args:
+            stream: The stream. The default is the current one.
+
+        Raises:
+            TypeError: `stream` is not a stream.
+            ValueError: It is on another device.
+        """
         (self._native or self._get()).record(stream_for(stream, self._ordinal))
         self._is_recorded = True
         return self
 
     def synchronize(self) -> Self:
-        """Waits for the work before it."""
+        """Waits for the work before the event, and returns the event."""
         self._get().synchronize()
         holds.release_finished()
         return self
 
     def elapsed_ms(self, end: "Event") -> float:
-        """The device time from this event to `end`. Waits for both."""
+        """Returns the milliseconds of device time from this event to another. It waits for both.
+
+        Args:
+            end: The later event.
+
+        Raises:
+            TypeError: `end` is not an `Event`.
+            ValueError: One was never recorded or has `timing=False`, or their devices differ.
+        """
         if not isinstance(end, Event):
             raise ArgumentTypeError(f"elapsed_ms takes the Event that ends the span; got {end!r}.")
         if not (self._timing and end._timing):
@@ -78,6 +108,7 @@ class Event:
         return self._recorded("time").elapsed_ms(end._recorded("time"))
 
     def close(self) -> None:
+        """Releases the event. May be repeated."""
         self._native = None
 
     def __repr__(self) -> str:

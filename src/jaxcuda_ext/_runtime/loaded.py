@@ -41,23 +41,53 @@ _MAX_THREADS_PER_MULTIPROCESSOR = 39  # a CUdevice_attribute
 
 @dataclass(frozen=True)
 class Attributes:
-    registers: int  # per thread
-    shared_bytes: int  # static, per block
-    local_bytes: int  # per thread
-    max_threads: int  # per block
+    """What a loaded kernel needs of the GPU, from `LoadedKernel.attributes`.
+
+    Attributes:
+        registers: The registers of each thread.
+        shared_bytes: The static shared memory of each block.
+        local_bytes: The local memory of each thread.
+        max_threads: The most threads that a block can have.
+    """
+
+    registers: int
+    shared_bytes: int
+    local_bytes: int
+    max_threads: int
 
 
 @dataclass(frozen=True)
 class Occupancy:
+    """How well a block size fills a multiprocessor, from `LoadedKernel.occupancy`.
+
+    Attributes:
+        blocks_per_sm: How many blocks a multiprocessor runs at once.
+        fraction: The share of its warps that they fill, from 0 to 1.
+    """
+
     blocks_per_sm: int
-    fraction: float  # of the warps that a multiprocessor can hold
+    fraction: float
 
 
 class LoadedKernel:
-    """A kernel on one device, from `kernel.load()`.
+    """A kernel on one GPU, from `Kernel.load`, for direct launches outside `jax.jit`.
 
     It owns a private copy of the module, so `__device__` variables persist between its launches,
-    and closing it never affects a jitted function.
+    and closing it never affects a jitted function. It is unloaded on `close()`, at the end of a
+    `with` block, or when it is dropped.
+
+    Example:
+        This needs a GPU.
+
+        >>> count = jx.Module.from_source('''
+        ... __device__ int counter = 10;
+        ... __global__ void count(int* out) { *out = ++counter; }''').kernel("count")
+        >>> out = jx.PinnedBuffer(4)
+        >>> with count.load() as loaded:
+        ...     loaded.launch(out, grid=1, block=1)
+        ...     loaded.launch(out, grid=1, block=1)
+        >>> out.numpy(dtype=np.int32).tolist()
+        [12]
     """
 
     def __init__(self, kernel: Any, compiled: CompiledKernel, ordinal: int) -> None:
@@ -76,6 +106,7 @@ class LoadedKernel:
 
     @property
     def name(self) -> str:
+        """The kernel's name."""
         return self._compiled.name
 
     @property
@@ -85,35 +116,53 @@ class LoadedKernel:
 
     @property
     def device(self) -> Device:
+        """The `jax.Device` that it is loaded on."""
         return backend.device_at(self._ordinal)
 
     @property
     def loaded_at(self) -> datetime.datetime:
+        """When it was loaded, as a `datetime` in UTC."""
         return self._loaded_at
 
     @property
     def module_handle(self) -> int:
+        """The `CUmodule`, as an integer."""
         return self._native.handles()[0]
 
     @property
     def function_handle(self) -> int:
+        """The `CUfunction`, as an integer."""
         return self._native.handles()[1]
 
     @property
     def handle(self) -> int:
-        """The `CUfunction`."""
+        """The same as `function_handle`."""
         return self.function_handle
 
     @property
     def attributes(self) -> Attributes:
+        """Its `registers`, `shared_bytes`, `local_bytes` and `max_threads`, as `Attributes`."""
         return Attributes(*self._native.attributes())
 
     @property
     def closed(self) -> bool:
+        """Whether `close()` has been called."""
         return self._closed
 
     def occupancy(self, block: ExtentLike, shared_memory: int = 0) -> Occupancy:
-        """How many such blocks a multiprocessor runs at once."""
+        """Works out how many blocks of a given size a multiprocessor runs at once.
+
+        Args:
+            block: The threads in a block, as an int or up to three.
+            shared_memory: The bytes of dynamic shared memory of each block.
+
+        Returns:
+            An `Occupancy`, with `blocks_per_sm` and the `fraction` of the warps that they fill.
+
+        Raises:
+            LaunchError: Such a block cannot be launched.
+            ClosedError: The kernel has been closed.
+        """
         settings = read_settings(self.name, Settings(1, block, shared_memory))
         check_settings(self._compiled, settings, self._shared_limit)
         threads = math.prod(settings.block)
@@ -136,16 +185,32 @@ class LoadedKernel:
         stream: StreamLike = None,
         **named: Any,
     ) -> None:
-        """Queues the kernel on `stream`, by default the current one. It writes in place.
+        """Queues the kernel on a stream. It writes its buffers in place, and returns nothing.
 
-        A pointer takes None, or a contiguous buffer on this device that speaks DLPack or
-        `__cuda_array_interface__`. JAX arrays are read-only, so the kernel must not write them. The
-        launch waits for each buffer's producer, and keeps it alive until done. Wait for the stream
-        before another library reads it.
+        The launch waits for each buffer's producer, and keeps the buffer alive until it is done.
+        Wait for the stream before another library reads the result.
 
-        A `TensorMap` is over such a buffer, and a pointer to pointers takes a list of them.
-        `constants` takes them too, or host values. They are set in stream order, and later
-        launches still see them.
+        Args:
+            *args: As for a call of a `Kernel`, but with buffers in place of arrays, `Out`, `InOut`
+                and `Scratch`. A buffer is a `PinnedBuffer`, or contiguous memory on this GPU that
+                speaks DLPack or `__cuda_array_interface__`. A JAX array is a read-only buffer.
+            grid: The blocks in the grid, as an int or up to three.
+            block: The threads in a block, as an int or up to three.
+            shared_memory: The bytes of dynamic shared memory. Required if the kernel uses any.
+            cluster: The blocks in a cluster, as an int or up to three.
+            cooperative: Allows a grid-wide sync. The whole grid must fit on the GPU at once.
+            pdl: Lets the kernel start while the previous one is still running.
+            constants: Buffers or host values for `__constant__` and `__device__` variables, by
+                name. They are set in stream order, and later launches still see them.
+            stream: The stream to launch on. The default is the current one.
+            **named: Arguments by their parameters' names. One that has a default may be left out.
+
+        Raises:
+            SignatureError: An argument does not match its parameter, or the kernel writes a
+                read-only buffer.
+            LaunchError: The grid, block, cluster or shared size cannot be launched.
+            ValueError: A buffer is not contiguous, or it or the stream is on another device.
+            ClosedError: The kernel, a buffer or the stream has been closed.
         """
         on = stream_for(stream, self._ordinal)
         is_plain = cluster is None and constants is None and not (cooperative or pdl or named)
@@ -162,7 +227,7 @@ class LoadedKernel:
             self._check_and_launch(args, named, constants, read_settings(self.name, given), on)
 
     def close(self) -> None:
-        """Waits for this kernel's launches, and unloads it."""
+        """Waits for this kernel's launches, and unloads it. May be repeated."""
         self._native.close()
         with self._lock:
             self._closed = True

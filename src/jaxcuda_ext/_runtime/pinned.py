@@ -20,14 +20,32 @@ HostArray = np.ndarray[Any, Any]
 class PinnedBuffer(_core.HostMemory):
     """Page-locked host memory from `pinned_pool()`, which the GPU copies at the speed of the link.
 
-    Its bytes start undefined. Copies are asynchronous, and everything else waits for them, so no
-    order of calls changes the bytes that arrive. A view could see or disturb a copy in flight, so
-    while one is alive copies finish before they return, unless `wait=False`.
+    Its bytes start undefined. The memory goes back to the pool on `close()`, at the end of a `with`
+    block, or when the buffer is dropped. Using it after `close()` raises `ClosedError`.
+
+    Copies to and from the GPU are asynchronous. Everything else on the buffer waits for them, so no
+    order of calls changes the bytes that arrive. A view, from `numpy` or `memoryview`, cannot wait.
+    So while one is alive, copies finish before they return, unless `wait=False`.
 
     Args:
-        nbytes: At least 1.
-        write_combined: Slightly faster for the GPU to read, and very slow for the host to.
+        nbytes: The size in bytes, at least 1.
+        write_combined: Asks for memory that is slightly faster for the GPU to read, and very slow
+            for the host to read.
         mapped: Asks for memory that kernels can address directly.
+
+    Raises:
+        NoDeviceError: There is no GPU.
+        OutOfMemoryError: The pool cannot allocate that much.
+        TypeError: `nbytes` is not an integer.
+        ValueError: It is less than 1.
+
+    Example:
+        This needs a GPU.
+
+        >>> buffer = jx.PinnedBuffer(16).write(np.arange(4, dtype=np.float32))
+        >>> x = buffer.to_device((4,), jnp.float32)
+        >>> buffer.copy_from(2 * x).numpy(dtype=np.float32).tolist()
+        [0.0, 2.0, 4.0, 6.0]
     """
 
     def __init__(self, nbytes: int, *, write_combined: bool = False, mapped: bool = False) -> None:
@@ -38,17 +56,48 @@ class PinnedBuffer(_core.HostMemory):
 
     @classmethod
     def from_bytes(cls, data: Any) -> Self:
-        """A buffer that holds a copy of `data`: bytes, a NumPy array, or any other buffer."""
+        """Makes a buffer that holds a copy of `data`.
+
+        Args:
+            data: Bytes, a NumPy array, or any other host buffer.
+
+        Raises:
+            TypeError: It is none of those.
+            ValueError: It is empty.
+
+        Example:
+            This needs a GPU.
+
+            >>> jx.PinnedBuffer.from_bytes(b"hello").write(b"J").read(4)
+            b'Jell'
+        """
         source = _as_bytes(data)
         return cls(source.size).write(source)
 
     def read(self, length: int | None = None, offset: int = 0) -> bytes:
-        """Returns `length` bytes from `offset`, by default up to the end."""
+        """Returns a copy of some of the bytes.
+
+        Args:
+            length: How many to read. The default is all up to the end.
+            offset: Where to start.
+
+        Raises:
+            ValueError: The range is not inside the buffer.
+        """
         with self._lock():
             return self.numpy()[self._span(offset, length)].tobytes()
 
     def write(self, data: Any, offset: int = 0) -> Self:
-        """Writes bytes, a NumPy array (row-major) or any other buffer at `offset`."""
+        """Copies host data into the buffer, and returns the buffer.
+
+        Args:
+            data: Bytes, any other host buffer, or a NumPy array, which is written row-major.
+            offset: The byte at which to start.
+
+        Raises:
+            TypeError: `data` is none of those.
+            ValueError: It does not fit at that offset.
+        """
         source = _as_bytes(data)
         with self._lock():
             span = self._span(offset, source.size)
@@ -56,7 +105,15 @@ class PinnedBuffer(_core.HostMemory):
         return self
 
     def numpy(self, shape: Any = None, dtype: DTypeLike = np.uint8) -> HostArray:
-        """A writable view of the whole buffer, which keeps the memory alive."""
+        """Returns a writable NumPy view of the whole buffer, which keeps the memory alive.
+
+        Args:
+            shape: The view's shape. The default is one axis.
+            dtype: The type of its elements.
+
+        Raises:
+            ValueError: Such an array does not have the buffer's size.
+        """
         if shape is None:
             shape = self.nbytes // checks.plain_dtype(dtype).itemsize
         shape, element, nbytes = checks.array_type(shape, dtype)
@@ -72,7 +129,24 @@ class PinnedBuffer(_core.HostMemory):
         stream: StreamLike = None,
         wait: bool | None = None,
     ) -> jax.Array:
-        """Copies the whole buffer into a new JAX array, whose users wait for the copy."""
+        """Copies the whole buffer into a new JAX array.
+
+        Args:
+            shape: The array's shape.
+            dtype: The type of its elements.
+            device: A `jax.Device` or an index into `jax.local_devices()`. By default, the stream's.
+            stream: The stream to copy on. The default is the current one.
+            wait: Whether the copy ends before this returns. By default it does only while a view of
+                the buffer is alive.
+
+        Returns:
+            The array, which is in `device_pool()`. Whatever uses it waits for the copy.
+
+        Raises:
+            ValueError: The array does not have the buffer's size, or `stream` is on another device.
+            TypeError: The elements are not whole bytes, or have 64 bits without `jax_enable_x64`.
+            OutOfMemoryError: The pool cannot allocate the array.
+        """
         shape, element, nbytes = checks.array_type(shape, dtype)
         self._check_size(nbytes, f"{element}{list(shape)}")
         if not checks.is_whole_bytes(element):
@@ -95,7 +169,18 @@ class PinnedBuffer(_core.HostMemory):
         return views.to_jax(buffer, shape, element)
 
     def copy_from(self, array: Any, *, stream: StreamLike = None, wait: bool | None = None) -> Self:
-        """Fills the buffer from a JAX array or another device buffer of the same size."""
+        """Fills the whole buffer from the GPU, and returns the buffer.
+
+        Args:
+            array: A JAX array on one GPU, or contiguous device memory that speaks DLPack or
+                `__cuda_array_interface__`.
+            stream: The stream to copy on. The default is the current one.
+            wait: As for `to_device`.
+
+        Raises:
+            ValueError: The sizes differ, or the array is not contiguous on the stream's GPU.
+            TypeError: It is not such memory, or is traced, or its elements are not whole bytes.
+        """
         on = current.stream_for(stream, views.ordinal_of_buffer(array))
         if isinstance(array, jax.Array) and not wait and not views.is_xla(on):
             # A private copy, a hundred times faster than the link, leaves the array free to donate.
@@ -106,7 +191,18 @@ class PinnedBuffer(_core.HostMemory):
     def copy_to(
         self, device_buffer: Any, *, stream: StreamLike = None, wait: bool | None = None
     ) -> Self:
-        """Overwrites a writable device buffer of the same size."""
+        """Copies the whole buffer over device memory, and returns the buffer.
+
+        Args:
+            device_buffer: Writable, contiguous memory that speaks DLPack or
+                `__cuda_array_interface__`, such as a `DeviceBuffer`.
+            stream: The stream to copy on. The default is the current one.
+            wait: As for `to_device`.
+
+        Raises:
+            ValueError: The sizes differ, or the memory is not contiguous on the stream's GPU.
+            TypeError: It is not such memory, or is read-only, as a JAX array is.
+        """
         on = current.stream_for(stream, views.ordinal_of_buffer(device_buffer))
         view = views.view_on(on, device_buffer)
         if view.read_only:
@@ -116,13 +212,17 @@ class PinnedBuffer(_core.HostMemory):
         return self._copy(view, on, wait, to_host=False)
 
     def synchronize(self) -> Self:
-        """Waits for the copies in flight."""
+        """Waits for the copies in flight, and returns the buffer."""
         _core.synchronize(self)
         holds.release_finished()
         return self
 
     def close(self) -> None:
-        """Waits for the copies in flight, and gives the memory back to the pool."""
+        """Waits for the copies in flight, and gives the memory back to the pool. May be repeated.
+
+        Raises:
+            BufferError: A view of the buffer is still alive.
+        """
         with self._lock():
             if self.closed:
                 return
@@ -200,7 +300,25 @@ class PinnedBuffer(_core.HostMemory):
 
 
 def pinned_empty(shape: Any, dtype: DTypeLike) -> HostArray:
-    """An uninitialised NumPy array in pooled pinned memory, or with no GPU an ordinary one."""
+    """Returns an uninitialised NumPy array in pinned memory, which the GPU reads directly.
+
+    The memory is from `pinned_pool()`. With no GPU, the array is an ordinary one.
+
+    Args:
+        shape: An int or a tuple.
+        dtype: The type of the elements.
+
+    Raises:
+        OutOfMemoryError: The pool cannot allocate that much.
+        TypeError: A length is not an integer, or `dtype` is not a dtype of plain bytes.
+        ValueError: A length is negative.
+
+    Example:
+        >>> batch = jx.pinned_empty((2, 3), np.float32)
+        >>> batch[:] = 1
+        >>> float(jx.to_device(batch).sum())
+        6.0
+    """
     shape, element, nbytes = checks.array_type(shape, dtype)
     if nbytes == 0 or not backend.gpus():
         return np.empty(shape, element)

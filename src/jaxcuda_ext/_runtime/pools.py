@@ -15,8 +15,17 @@ class MemoryPool:
     """A caching allocator, from `device_pool()` or `pinned_pool()`.
 
     Requests round up to 512 bytes. The smallest free block that fits is split, and freed
-    neighbours merge. A block goes back to the stream it was allocated for, and no other stream gets
-    it before the work on it has ended.
+    neighbours merge. A device block goes back to the stream it was allocated for, and no other
+    stream gets it before the work on it has ended.
+
+    Example:
+        This needs a GPU.
+
+        >>> pool = jx.device_pool()
+        >>> with pool.allocate(1000) as buffer:
+        ...     pool.used_bytes >= 1024
+        True
+        >>> pool.free_all_blocks()
     """
 
     _native: _core.Pool
@@ -26,7 +35,20 @@ class MemoryPool:
         raise ArgumentTypeError("Get a MemoryPool from jx.device_pool() or jx.pinned_pool().")
 
     def allocate(self, nbytes: int, stream: StreamLike = None) -> Any:
-        """A `DeviceBuffer` or `PinnedBuffer` of undefined bytes, for use on `stream`."""
+        """Allocates memory, whose bytes start undefined.
+
+        Args:
+            nbytes: The size in bytes, at least 1.
+            stream: The stream that will use it. For device memory, the default is the current one.
+
+        Returns:
+            A `DeviceBuffer` from a device pool, or a `PinnedBuffer` from the pinned pool.
+
+        Raises:
+            OutOfMemoryError: There is no room within `limit`, even after the cache is released.
+            TypeError: `nbytes` is not an integer, or `stream` is not a stream.
+            ValueError: `nbytes` is less than 1, or `stream` is on another GPU than the pool.
+        """
         if type(nbytes) is not int or not 0 < nbytes < 1 << 62:
             nbytes = checks.count("nbytes", nbytes, lowest=1)
         if (ordinal := self._ordinal) is not None:
@@ -37,9 +59,11 @@ class MemoryPool:
         return buffer
 
     def free_all_blocks(self, stream: StreamLike = None) -> None:
-        """Returns wholly free allocations to the driver: those of `stream`, or else all.
+        """Returns the cached allocations that are wholly free to the driver.
 
-        Pinned memory belongs to no stream, so all of it goes either way.
+        Args:
+            stream: Frees only those of this stream. Pinned memory belongs to no stream, so the
+                pinned pool frees all of its own either way.
         """
         self._native.free_all_blocks(None if stream is None else current.given_stream(stream))
 
@@ -52,10 +76,12 @@ class MemoryPool:
         return self._native.set_enabled(False)
 
     def reset_peak(self) -> None:
+        """Starts `peak_bytes` again from `used_bytes`."""
         self._native.reset_peak()
 
     @property
     def enabled(self) -> bool:
+        """Whether caching is on."""
         return self._native.statistics().enabled
 
     @property
@@ -65,17 +91,18 @@ class MemoryPool:
 
     @property
     def free_bytes(self) -> int:
-        """The cached bytes."""
+        """The bytes that are cached for later requests."""
         return self._native.statistics().free_bytes
 
     @property
     def total_bytes(self) -> int:
+        """The sum of `used_bytes` and `free_bytes`."""
         now = self._native.statistics()
         return now.used_bytes + now.free_bytes
 
     @property
     def n_free_blocks(self) -> int:
-        """The free chunks, after merging."""
+        """The number of free blocks, after neighbours have merged."""
         return self._native.statistics().free_blocks
 
     @property
@@ -85,7 +112,7 @@ class MemoryPool:
 
     @property
     def limit(self) -> int | None:
-        """The most that `total_bytes` may grow to, or None."""
+        """The most that `total_bytes` may grow to, or None for no limit. It can be set."""
         return _optional(self._native.statistics().limit)
 
     @limit.setter
@@ -98,7 +125,8 @@ class MemoryPool:
     def cache_limit(self) -> int | None:
         """Past this many `free_bytes`, wholly free allocations go back to the driver.
 
-        For device memory it starts as None; for pinned, an eighth of the RAM, up to 8 GiB.
+        It can be set. A device pool starts with None, for no limit. The pinned pool starts with an
+        eighth of the RAM, up to 8 GiB.
         """
         return _optional(self._native.statistics().cache_limit)
 
@@ -114,12 +142,36 @@ class MemoryPool:
 
 
 def device_pool(device: DeviceLike = None) -> MemoryPool:
-    """The pool for one GPU's memory. It is apart from XLA's allocator."""
+    """Returns the `MemoryPool` for one GPU's memory, which is separate from XLA's allocator.
+
+    Args:
+        device: A `jax.Device` or an index into `jax.local_devices()`. By default, the current
+            stream's.
+
+    Raises:
+        NoDeviceError: There is no GPU, or `device` is not one.
+
+    Example:
+        This needs a GPU.
+
+        >>> jx.device_pool().allocate(1000).nbytes
+        1000
+    """
     return _pool(current.ordinal_or_default(device))
 
 
 def pinned_pool() -> MemoryPool:
-    """The pool for page-locked host memory."""
+    """Returns the `MemoryPool` for page-locked host memory, which all GPUs share.
+
+    Raises:
+        NoDeviceError: There is no GPU.
+
+    Example:
+        This needs a GPU.
+
+        >>> jx.pinned_pool().allocate(1000)
+        <PinnedBuffer 1000 bytes>
+    """
     backend.ordinal_of(None)
     return _pool(None)
 

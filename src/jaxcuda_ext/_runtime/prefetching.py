@@ -24,15 +24,27 @@ _STOP_SECONDS, _EXIT_SECONDS = 1.0, 5.0
 def prefetch(
     iterable: Iterable[Any], *, depth: int = 2, device: DeviceLike = None
 ) -> Generator[Any, None, None]:
-    """Yields each pytree of `iterable` on the device, in order, up to `depth` batches ahead.
+    """Feeds a loop with batches, copying the next ones to the device while it computes.
 
-    A background thread runs the loader, under the mesh and the JAX settings of this call. It may
-    reuse its arrays between batches. Its exception is raised in place of the batch that failed.
-    Closing or dropping the result stops the thread. `device` is as for `to_device`.
+    A background thread runs the loader, under the mesh and the JAX settings of this call. The
+    loader's exception is raised in place of the batch that failed.
+
+    Args:
+        iterable: The loader, which gives pytrees. It may reuse its arrays between batches.
+        depth: How many batches to keep ready, at least 1.
+        device: As for `to_device`.
+
+    Returns:
+        A generator of the batches on the device, in order. Closing or dropping it stops the thread.
+
+    Raises:
+        TypeError: `iterable` is not iterable, or `depth` is not an integer.
+        ValueError: `depth` is less than 1, or there is no such device.
 
     Example:
-        >>> for batch in prefetch(loader):
-        ...     state = step(state, batch)
+        >>> loader = (np.full(2, i, np.float32) for i in range(3))
+        >>> [float(batch.sum()) for batch in jx.prefetch(loader)]
+        [0.0, 2.0, 4.0]
     """
     depth = checks.count("depth", depth, lowest=1)
     try:

@@ -57,7 +57,18 @@ def register_handlers() -> None:
 
 
 def export_checks() -> list[jax.export.DisabledSafetyCheck]:
-    """The `disabled_checks` that `jax.export.export` needs for a function that calls kernels."""
+    """Returns the `disabled_checks` that `jax.export.export` needs for a function with kernels.
+
+    A process that loads the saved program must import this package, but needs no source and no
+    compiler.
+
+    Example:
+        >>> source = "__global__ void one(float* out) { *out = 1; }"
+        >>> one = jx.Module.from_source(source, arch="sm_90").kernel("one")
+        >>> f = jax.jit(lambda: one(jx.Out((), jnp.float32), grid=1, block=1))
+        >>> jax.export.export(f, platforms=["cuda"], disabled_checks=jx.export_checks())().platforms
+        ('cuda',)
+    """
     targets = (LAUNCH_TARGET, NO_GRAPH_TARGET, REPORT_TARGET)
     return list(map(jax.export.DisabledSafetyCheck.custom_call, targets))
 

@@ -10,7 +10,15 @@ from jaxcuda_ext._runtime.pools import MemoryPool, device_pool, pinned_pool
 
 @dataclass(frozen=True)
 class Usage:
-    """One allocator's bytes. None stands for unknown, or for no limit."""
+    """One allocator's bytes. None stands for unknown, or for no limit.
+
+    Attributes:
+        used_bytes: What is in use.
+        free_bytes: What it holds that is not in use.
+        total_bytes: The sum of those two.
+        peak_bytes: The most that has been in use.
+        limit: The most that it may hold.
+    """
 
     used_bytes: int | None
     free_bytes: int | None
@@ -21,7 +29,14 @@ class Usage:
 
 @dataclass(frozen=True, repr=False)
 class MemoryStats:
-    """The allocators, kept apart. The driver's used bytes include XLA's and the device pool's."""
+    """A `Usage` for each allocator, from `memory_stats`. It prints as a table.
+
+    Attributes:
+        xla: XLA's allocator, which holds most JAX arrays.
+        device_pool: This GPU's `device_pool()`.
+        pinned_pool: The `pinned_pool()`, which is host memory.
+        driver: The whole GPU. Its used bytes include all that XLA and the device pool hold.
+    """
 
     xla: Usage
     device_pool: Usage
@@ -39,7 +54,24 @@ class MemoryStats:
 
 
 def memory_stats(device: DeviceLike = None) -> MemoryStats:
-    """XLA's allocator, both pools and the driver. Prints as a table."""
+    """Reports where a GPU's memory is. The result prints as a table.
+
+    Args:
+        device: A `jax.Device` or an index into `jax.local_devices()`. By default, JAX's GPU.
+
+    Returns:
+        A `MemoryStats`, with `xla`, `device_pool`, `pinned_pool` and `driver`.
+
+    Raises:
+        NoDeviceError: There is no GPU, or `device` is not one.
+
+    Example:
+        This needs a GPU.
+
+        >>> driver = jx.memory_stats().driver
+        >>> driver.used_bytes + driver.free_bytes == driver.total_bytes
+        True
+    """
     ordinal = backend.ordinal_of(device)
     gpu = backend.device_at(ordinal)
     xla = gpu.memory_stats() or {}

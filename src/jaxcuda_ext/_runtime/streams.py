@@ -19,13 +19,29 @@ class Stream(StreamHold):
     """A queue of GPU work.
 
     `with stream:` makes it this thread's current stream, which steers this library's copies, events
-    and launches, but not JAX's operations. The block starts after the work queued on the stream it
-    replaces, and waits for its own on exit.
+    and direct launches, but not JAX's operations. The block starts after the work queued on the
+    stream it replaces, and waits for its own on exit. Using a stream after `close()` raises
+    `ClosedError`.
 
     Args:
-        device: A `jax.Device` or an index into `jax.local_devices()`.
+        device: A `jax.Device` or an index into `jax.local_devices()`. By default, JAX's GPU.
         non_blocking: If False, the stream and the null stream wait for each other.
-        priority: Lower numbers run first. CUDA clamps it to the GPU's range.
+        priority: Lower numbers run first. It is clamped to the GPU's range, which ends at 0.
+
+    Raises:
+        NoDeviceError: There is no GPU, or `device` is not one.
+        TypeError: `priority` is not an integer.
+
+    Example:
+        This needs a GPU.
+
+        >>> buffer = jx.PinnedBuffer.from_bytes(np.ones(4, np.float32))
+        >>> stream = jx.Stream()  # Copies on it can overlap with JAX's computations.
+        >>> x = buffer.to_device((4,), jnp.float32, stream=stream)
+        >>> stream.synchronize().done
+        True
+        >>> x.tolist()
+        [1.0, 1.0, 1.0, 1.0]
     """
 
     _label: str  # empty for a stream that this object owns
@@ -42,19 +58,26 @@ class Stream(StreamHold):
 
     @staticmethod
     def xla(device: DeviceLike = None) -> "Stream":
-        """The stream on which XLA runs computations. Borrowed."""
+        """Borrows the stream on which XLA runs the computations of `device`."""
         return xla_stream(backend.ordinal_of(device))
 
     @staticmethod
     def default(device: DeviceLike = None) -> "Stream":
-        """CUDA's null stream. Borrowed, and not ordered with JAX's work."""
+        """Borrows CUDA's null stream on `device`. It is not ordered with JAX's work."""
         return null_stream(backend.ordinal_of(device))
 
     @staticmethod
     def from_handle(handle: Any) -> "Stream":
-        """Borrows a stream: a CuPy or PyTorch stream, or a `CUstream` as an integer.
+        """Borrows another library's stream.
 
-        An object is kept alive while this library uses it. With an integer, that is up to you.
+        Args:
+            handle: A CuPy or PyTorch stream, which is kept alive while this library uses it. Or a
+                `CUstream` as an integer, which you must keep alive.
+
+        Raises:
+            NoDeviceError: There is no GPU.
+            TypeError: It is neither a stream nor an integer.
+            ValueError: The integer is negative, or too small to be a stream's handle.
         """
         if foreign_streams.is_stream(handle):
             return _borrow_object(handle)
@@ -65,15 +88,17 @@ class Stream(StreamHold):
 
     @staticmethod
     def current() -> "Stream":
-        """The stream of this thread's innermost `with` block, or else XLA's."""
+        """Returns the stream of this thread's innermost `with` block, or else XLA's."""
         return cast(Stream, current.blocks.open[-1]) if current.blocks.open else Stream.xla()
 
     @property
     def handle(self) -> int:
+        """The `CUstream`, as an integer."""
         return self._get().handle
 
     @property
     def device(self) -> Device:
+        """The `jax.Device` that the stream is on."""
         return backend.device_at(self._ordinal)
 
     @property
@@ -90,16 +115,25 @@ class Stream(StreamHold):
 
     @property
     def closed(self) -> bool:
+        """Whether `close()` has given the stream up."""
         return self._native is None
 
     def synchronize(self) -> Self:
-        """Waits for all queued work."""
+        """Waits for all queued work, and returns the stream."""
         self._get().synchronize()
         holds.release_finished()
         return self
 
     def wait(self, event_or_stream: Any) -> Self:
-        """Makes later work wait for an event, or for what another stream has queued so far."""
+        """Makes this stream's later work wait, and returns the stream. The host does not wait.
+
+        Args:
+            event_or_stream: An `Event` to wait for, or a stream, for the work queued on it so far.
+
+        Raises:
+            TypeError: It is neither.
+            ValueError: The event was never recorded.
+        """
         if isinstance(event_or_stream, Event):
             event = event_or_stream._recorded("wait for")
         elif isinstance(event_or_stream, Stream) or foreign_streams.is_stream(event_or_stream):
@@ -110,13 +144,28 @@ class Stream(StreamHold):
         return self
 
     def record(self, event: Event | None = None) -> Event:
-        """Records `event`, or a new one, on this stream."""
+        """Marks the end of the work queued so far.
+
+        Args:
+            event: The `Event` to record. The default is a new one.
+
+        Returns:
+            The event.
+
+        Raises:
+            TypeError: `event` is not an `Event`.
+            ValueError: It is on another device.
+        """
         if event is not None and not isinstance(event, Event):
             raise ArgumentTypeError(f"record takes an Event or nothing; got {event!r}.")
         return (event or Event(device=self.device)).record(self)
 
     def close(self) -> None:
-        """Gives the stream up; queued work still runs. Does nothing to a borrowed stream."""
+        """Gives the stream up. Its queued work still runs. This does nothing to a borrowed stream.
+
+        Raises:
+            RuntimeError: The stream is current in some thread.
+        """
         if self._label:
             return
         with _state_lock:

@@ -25,11 +25,29 @@ _Array = TypeVar("_Array", HostArray, jax.Array)
 
 
 def to_device(tree: Any, device: DeviceLike = None) -> Any:
-    """Like `jax.device_put`, but faster, and the source may be overwritten once it returns.
+    """Copies a pytree to a device, like `jax.device_put` but faster.
 
-    `device` is a `jax.Device`, an index into `jax.local_devices()`, or a sharding. The results are
-    committed to it. With no `device`, host data goes to the default one, and JAX arrays stay where
-    they were put. Large results live in `device_pool()`, not in XLA's allocator.
+    NumPy sources may be overwritten as soon as it returns. Large results live in `device_pool()`,
+    not in XLA's allocator. With no GPU, JAX makes the copies.
+
+    Args:
+        tree: An array, or a pytree of arrays and numbers.
+        device: A `jax.Device`, an index into `jax.local_devices()`, or a sharding. The results are
+            committed to it. By default host data goes to JAX's default device, and JAX arrays stay
+            where they were put.
+
+    Returns:
+        The same pytree, of JAX arrays.
+
+    Raises:
+        TypeError: `device` is none of those, or JAX cannot make an array of a leaf.
+        ValueError: There is no device of that index, or an array does not fit the sharding.
+        NoDeviceError: The process was forked from one that uses CUDA.
+
+    Example:
+        >>> batch = jx.to_device({"x": np.ones(3, np.float32)})
+        >>> isinstance(batch["x"], jax.Array)
+        True
     """
     target = resolve_target(device)
     if type(tree) is np.ndarray:
@@ -48,9 +66,24 @@ def to_device(tree: Any, device: DeviceLike = None) -> Any:
 
 
 def to_host(tree: Any) -> Any:
-    """Like `jax.device_get`, but faster, and the NumPy arrays are writable.
+    """Copies a pytree to the host, like `jax.device_get` but faster.
 
-    They are in pinned memory while `pinned_pool().used_bytes` stays within its `cache_limit`.
+    The results are in pinned memory while `pinned_pool().used_bytes` stays within its
+    `cache_limit`, and in ordinary memory after that. With no GPU, JAX makes the copies.
+
+    Args:
+        tree: An array, or a pytree of them.
+
+    Returns:
+        The same pytree, with a writable NumPy array for each JAX array.
+
+    Raises:
+        TypeError: A value is traced, as under `jax.jit`.
+        NoDeviceError: The process was forked from one that uses CUDA.
+
+    Example:
+        >>> jx.to_host({"x": jnp.ones(3)})
+        {'x': array([1., 1., 1.], dtype=float32)}
     """
     _check_process()
     leaves, structure = jax.tree.flatten(tree)

@@ -22,16 +22,27 @@ def benchmark(
     Where that cannot be done, as with no GPU, the result's `method` and `reason` say so.
 
     Args:
-        fn: Called as it is, so jit it first.
-        args: `fn` gets copies of the JAX arrays, made outside the time, and may donate them.
+        fn: The function. It is called as it is, so jit it first.
+        *args: Its arguments. It gets copies of the JAX arrays, made outside the time, and may
+            donate them.
         cold: Whether to flush the GPU's L2 cache before each sample.
-        bytes_moved: Read plus written by one call, for `gb_per_s`.
-        flops: The operations in one call, for `tflops`.
+        bytes_moved: The bytes that one call reads and writes, for `Timing.gb_per_s`.
+        flops: The operations in one call, for `Timing.tflops`.
         budget_seconds: When to stop if the median has not settled. It starts after the first call,
             and is overrun to take three samples.
 
+    Returns:
+        A `Timing`, which prints as a summary.
+
+    Raises:
+        TypeError: `fn` is not a function, or JAX is tracing, as under `jit`. Use `timed` there.
+        ValueError: A setting is negative or not finite, or an array has been deleted or donated.
+
     Example:
-        >>> print(benchmark(jax.jit(jnp.sin), x, bytes_moved=2 * x.nbytes))
+        >>> x = jnp.ones(1 << 16)
+        >>> timing = jx.benchmark(jax.jit(jnp.sin), x, bytes_moved=2 * x.nbytes, budget_seconds=0.1)
+        >>> print(timing)
+        median ...
     """
     refuse_tracing("benchmark")
     seconds = amount("budget_seconds", budget_seconds)

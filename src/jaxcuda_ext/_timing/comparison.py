@@ -16,17 +16,32 @@ from jaxcuda_ext._timing.settings import amount, refuse_tracing
 
 
 class Comparison(Mapping[str, Timing]):
-    """A `Timing` for each name. The first is the baseline."""
+    """A mapping from each name to its `Timing`, from `compare`. It prints as a table.
+
+    The first name is the baseline.
+    """
 
     def __init__(self, timings: Mapping[str, Timing]) -> None:
         self._timings = dict(timings)
 
     @property
     def fastest(self) -> str:
+        """The name with the lowest median."""
         return min(self, key=lambda name: self[name].median_ms)
 
     def ratio(self, name: str) -> tuple[float, float]:
-        """Its median over the baseline's, and the 95% uncertainty. NaN if the baseline's is 0."""
+        """Compares one function's time with the baseline's.
+
+        Args:
+            name: The function's name.
+
+        Returns:
+            Its median over the baseline's, and the 95% uncertainty of that. Both are NaN if the
+            baseline's median is 0.
+
+        Raises:
+            KeyError: There is no such name.
+        """
         baseline, timing = next(iter(self.values())), self[name]
         if timing is baseline:
             return 1.0, 0.0
@@ -36,6 +51,7 @@ class Comparison(Mapping[str, Timing]):
         return ratio, math.hypot(timing.error_ms, ratio * baseline.error_ms) / baseline.median_ms
 
     def to_json(self) -> str:
+        """Returns a JSON object, with the `Timing.to_dict` of each name."""
         return json.dumps({name: timing.to_dict() for name, timing in self.items()})
 
     def __getitem__(self, name: str) -> Timing:
@@ -89,15 +105,34 @@ def compare(
     flops: float | None = None,
     budget_seconds: float = 1.0,
 ) -> Comparison:
-    """Checks that functions agree on `args`, and times them in turns. Print the result.
-
-    The other settings are those of `benchmark`. Each function adds `budget_seconds` to the budget.
+    """Checks that several functions give the same results, and then times them in turns.
 
     Args:
-        functions: By name. The first is the baseline, for results and for ratios.
+        functions: A dict of functions, by name. Jit them first. The first is the baseline, for
+            results and for ratios.
+        *args: The arguments of every function, as for `benchmark`.
         check: Whether results that differ from the baseline's are an error.
         rtol: The relative tolerance for floats. By default it follows their dtype.
-        atol: By default, `rtol` times the typical size of the baseline's values.
+        atol: The absolute tolerance. The default is `rtol` times the typical size of the baseline's
+            values.
+        cold: Whether to flush the GPU's L2 cache before each sample.
+        bytes_moved: The bytes that one call reads and writes, for `Timing.gb_per_s`.
+        flops: The operations in one call, for `Timing.tflops`.
+        budget_seconds: As for `benchmark`, for each function.
+
+    Returns:
+        A `Comparison`, which maps each name to its `Timing` and prints as a table.
+
+    Raises:
+        ValueError: A function's results differ from the baseline's, or as for `benchmark`.
+        TypeError: `functions` is not a dict of one or more functions, or JAX is tracing.
+
+    Example:
+        >>> squares = {"power": jax.jit(lambda x: x**2), "product": jax.jit(lambda x: x * x)}
+        >>> result = jx.compare(squares, jnp.ones(1 << 16), budget_seconds=0.1)
+        >>> ratio, uncertainty = result.ratio("product")
+        >>> result.fastest in squares
+        True
     """
     refuse_tracing("compare")
     if not isinstance(functions, Mapping) or not functions:

@@ -27,23 +27,27 @@ _INCOMPLETE = (
 
 
 class Profile:
-    """The kernels that one GPU runs in a `with` block, XLA's and yours, and the peak memory.
+    """Records the kernels that one GPU runs in a `with` block, XLA's and yours, and peak memory.
 
-    Both ends of the block wait for the device. Call the code once beforehand, or the kernels that
-    XLA tries out while it compiles are counted too. On a device that is not a CUDA GPU, `kernels`
-    is empty and `peak_bytes` is None.
+    It prints as a table. Both ends of the block wait for the device. Call the code once beforehand,
+    or the kernels that XLA tries out while it compiles are counted too. On a device that is not a
+    CUDA GPU, `kernels` is empty and `peak_bytes` is None.
 
     Args:
-        device: A `jax.Device` or an index into `jax.local_devices()`.
+        device: A `jax.Device` or an index into `jax.local_devices()`. By default, JAX's own.
 
     Raises:
         RuntimeError: On entry, if JAX's profiler is already tracing.
-        Error: On reading a result, if the profiler could not see the GPU.
+        TypeError: On entry, if JAX is tracing, as under `jit`.
+        ValueError: A result is read before the block has ended.
+        Error: A result is read, and the profiler could not record the whole block.
 
     Example:
-        >>> with Profile() as p:
-        ...     y = f(x)
-        >>> print(p)
+        >>> step, x = jax.jit(jnp.tanh), jnp.ones(1000)
+        >>> y = step(x)  # This compiles it.
+        >>> with jx.Profile() as profile:
+        ...     y = step(x)
+        >>> gpu_ms = sum(row.total_ms for row in profile.kernels)
     """
 
     def __init__(self, device: DeviceLike = None) -> None:
@@ -56,7 +60,7 @@ class Profile:
 
     @property
     def kernels(self) -> tuple[KernelRow, ...]:
-        """Rows of `name`, `calls`, `total_ms`, `registers` and `occupancy`, the longest first."""
+        """A `KernelRow` for each kernel that ran, with the longest total time first."""
         self._require_results("kernels")
         return self._kernels or ()
 

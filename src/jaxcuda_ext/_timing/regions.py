@@ -19,16 +19,28 @@ R = TypeVar("R")
 
 
 def timed(fn: Callable[P, R]) -> Callable[P, tuple[R, jax.Array]]:
-    """Makes `fn` return `(result, ms)`, where `ms` is a float32 scalar that stays on the device.
+    """Wraps a function so that it also returns its time. Unlike `Timer`, it works inside `jit`.
 
-    It works inside `jit`, `scan` and `shard_map`, and it nests. Under `grad` it times the forward
+    It works inside `scan` and `shard_map` too, and it nests. Under `grad` it times the forward
     pass, and under `vmap` the whole batch. XLA fuses nothing across the region's edges. On the CPU
     the time is the wall clock's.
 
     Outside `jit` it compiles `fn` at every call, off the clock; `jax.jit(timed(fn))` does so once.
 
+    Args:
+        fn: A function that JAX can trace.
+
+    Returns:
+        A function that takes the same arguments and returns `(result, ms)`, where `ms` is a float32
+        scalar that stays on the device.
+
+    Raises:
+        SignatureError: `fn` is not a function, or a call gives it a `jax.Ref`.
+
     Example:
-        >>> y, ms = jx.timed(jnp.matmul)(a, b)
+        >>> y, ms = jax.jit(jx.timed(jnp.sin))(jnp.ones(1000))
+        >>> y.shape, ms.shape
+        ((1000,), ())
     """
     if not callable(fn):
         raise SignatureError(f"timed takes a function, as in timed(f)(x); got {type(fn).__name__}.")

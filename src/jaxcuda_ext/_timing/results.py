@@ -20,7 +20,7 @@ _DERIVED = ("median_ms", "min_ms", "error_ms", "gb_per_s", "bandwidth_share", "t
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Timing:
-    """What `benchmark` measured.
+    """What `benchmark` measured. It prints as a summary.
 
     Attributes:
         samples_ms: The time of each call, in order.
@@ -31,8 +31,16 @@ class Timing:
         reason: Why the method is not gated events, if it is not.
         floor_ms: What the method reads for an empty kernel, or on the wall clock an empty
             function. With gated events it has been taken off every sample.
-        cold: Whether L2 was flushed before each sample.
-        peak_gb_per_s: The bandwidth of the card's memory on paper.
+        cold: Whether the L2 cache was flushed before each sample.
+        bytes_moved: As given to `benchmark`, or None.
+        flops: As given to `benchmark`, or None.
+        peak_gb_per_s: The bandwidth of the card's memory on paper, or None if it is not known.
+
+    Example:
+        >>> timing = jx.benchmark(jax.jit(jnp.sin), jnp.ones(1 << 16), budget_seconds=0.1)
+        >>> timing.min_ms <= timing.median_ms
+        True
+        >>> slow_ms = timing.quantile(0.95)
     """
 
     samples_ms: tuple[float, ...]
@@ -48,10 +56,12 @@ class Timing:
 
     @property
     def median_ms(self) -> float:
+        """The median of the samples, which is the time to quote for one call."""
         return statistics.median(self.samples_ms)
 
     @property
     def min_ms(self) -> float:
+        """The shortest sample."""
         return min(self.samples_ms)
 
     @property
@@ -61,34 +71,53 @@ class Timing:
 
     @property
     def gb_per_s(self) -> float | None:
-        """None without `bytes_moved`, or if the median is zero."""
+        """`bytes_moved` over the median, in GB/s. None without it, or if the median is zero."""
         return self._per_second(self.bytes_moved, 1e9)
 
     @property
     def tflops(self) -> float | None:
-        """None without `flops`, or if the median is zero."""
+        """`flops` over the median, in TFLOP/s. None without it, or if the median is zero."""
         return self._per_second(self.flops, 1e12)
 
     @property
     def bandwidth_share(self) -> float | None:
-        """`gb_per_s` over `peak_gb_per_s`. Data that stays in L2 can take it past 1."""
+        """`gb_per_s` over `peak_gb_per_s`, or None. Data that stays in L2 can take it past 1."""
         rate = self.gb_per_s
         return None if rate is None or not self.peak_gb_per_s else rate / self.peak_gb_per_s
 
     def quantile(self, q: float) -> float:
-        """The time in milliseconds below which a share `q` of the samples lie."""
+        """Returns the time in milliseconds below which a share of the samples lie.
+
+        Args:
+            q: The share, from 0 to 1.
+
+        Raises:
+            ValueError: It is outside that range.
+        """
         if amount("q", q) > 1:
             raise ArgumentError(f"q must be from 0 to 1; got {q}.")
         return float(np.quantile(self.samples_ms, q))
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the attributes, and the figures that follow from them, by name."""
         return {name: getattr(self, name) for name in _DERIVED} | dataclasses.asdict(self)
 
     def to_json(self) -> str:
+        """Returns `to_dict()` as JSON text."""
         return json.dumps(self.to_dict())
 
     def plot(self, ax: Any = None) -> Any:
-        """Draws the samples in order on matplotlib axes, by default new ones, and returns them."""
+        """Draws the samples in order, with a line at their median.
+
+        Args:
+            ax: The matplotlib axes to draw on. The default is new ones.
+
+        Returns:
+            The axes.
+
+        Raises:
+            Error: matplotlib is not installed.
+        """
         if ax is None:
             try:
                 _, ax = importlib.import_module("matplotlib.pyplot").subplots()

@@ -11,16 +11,25 @@ from jaxcuda_ext._timing.settings import refuse_tracing
 
 
 class Timer:
-    """The time that XLA's stream takes over the work dispatched in a `with` block.
+    """Measures the time that XLA's stream takes over the work dispatched in a `with` block.
 
     That includes any time that the GPU waits for the host, as during compilation. Neither end of
     the block waits for the GPU; `elapsed_ms` does. On another kind of device it reads the wall
     clock, and both ends wait for the device's live arrays.
 
+    Args:
+        device: A `jax.Device` or an index into `jax.local_devices()`. By default, JAX's own.
+
+    Raises:
+        TypeError: On entry, if JAX is tracing, as under `jit`. Use `timed` there.
+        ValueError: On entry, if this timer is already running. To nest blocks, make another.
+
     Example:
-        >>> with Timer() as t:
-        ...     y = f(x)
-        >>> t.elapsed_ms
+        >>> x = jnp.ones(1000)
+        >>> with jx.Timer() as timer:
+        ...     y = x * x
+        >>> timer.elapsed_ms >= 0
+        True
     """
 
     def __init__(self, device: DeviceLike = None) -> None:
@@ -32,11 +41,16 @@ class Timer:
 
     @property
     def method(self) -> str:
-        """`"events"` or `"wall clock"`."""
+        """How it measures, which is `"events"` on a GPU and `"wall clock"` elsewhere."""
         return WALL if self._stream is None else EVENTS
 
     @property
     def elapsed_ms(self) -> float:
+        """The block's time in milliseconds. Reading it waits for the block's work.
+
+        Raises:
+            ValueError: The block has not ended.
+        """
         if not self._is_running:
             if self._events is not None:
                 return self._events[0].elapsed_ms(self._events[1])

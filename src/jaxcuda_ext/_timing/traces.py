@@ -14,10 +14,13 @@ Trace = Any  # jax.profiler.ProfileData
 
 @dataclass(frozen=True)
 class KernelRow:
-    """The launches of one kernel that have the same registers and occupancy.
+    """The launches of one kernel that have the same registers and occupancy, from `Profile`.
 
     Attributes:
-        registers: For each thread.
+        name: The kernel's name, without its parameters.
+        calls: The number of launches.
+        total_ms: Their time on the GPU, added up.
+        registers: The registers of each thread.
         occupancy: The share, from 0 to 1, of a multiprocessor's threads that its blocks can fill.
             None if the profiler could not work it out.
     """

@@ -29,21 +29,34 @@ def check_op(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> None:
-    """Raises AssertionError, naming the check, unless `fn(*args)` is a sound JAX operation.
+    """Checks that `fn(*args)` is a sound JAX operation. It needs neither a GPU nor pytest.
 
-    Under `jx.checked()`, it must leave its inputs unchanged, write every element of its outputs,
-    and give the same results twice, under `jit`, in a replayed CUDA graph and under `vmap`. If it
-    has derivatives, they must match those of `reference`, or else finite differences.
+    Under `jx.checked()`, the function must leave its inputs unchanged and write every element of
+    its outputs. It must give the same results twice, under `jit`, in a replayed CUDA graph and
+    under `vmap`. If it has derivatives, they must match those of `reference`, or else finite
+    differences.
 
     Args:
-        fn: It is compiled about ten times, so keep the arguments small.
-        args: Pytrees. Their arrays and Refs are copied, traced, mapped and differentiated, and all
+        fn: The function. It is compiled about ten times, so keep the arguments small.
+        *args: Pytrees. Their arrays and Refs are copied, traced, mapped and differentiated, and all
             else is static. Close over an array to keep it out of that.
         reference: Takes the same arguments and gives the right results, in JAX or NumPy.
-        rtol: With `atol`, how far floats may differ, as in `jx.compare`.
+        rtol: The relative tolerance for floats, as for `jx.compare`.
+        atol: The absolute tolerance, likewise.
+
+    Raises:
+        AssertionError: A check fails. The message names it, and the first elements that differ.
+        TypeError: `fn` or `reference` is not a function, or this is called under `jit` or the like.
+        ValueError: A tolerance is negative, or an array has been deleted or donated.
 
     Example:
-        >>> jx.testing.check_op(softmax, x, reference=jax.nn.softmax)
+        >>> twice = jx.Module.from_source('''
+        ... __global__ void twice(const float* x, float* out) {
+        ...   out[threadIdx.x] = 2 * x[threadIdx.x];
+        ... }''').kernel("twice")
+        >>> def f(x):
+        ...     return twice(x, jx.Out(x), grid=1, block=x.size)
+        >>> jx.testing.check_op(f, jnp.arange(4.0), reference=lambda x: 2 * x)
     """
     __tracebackhide__ = True
     for name, function in (("fn", fn), ("reference", fn if reference is None else reference)):
