@@ -5,6 +5,7 @@
 #   make sanitize  run the C++ runtime under the address, undefined-behaviour and thread sanitizers
 #   make bench     run every benchmark, nearly all on a GPU, and redraw the figures in the docs
 #   make lint      ruff, mypy, import-linter and clang-format
+#   make docs      build the manual and the reference into build/site
 #   make stub      regenerate the type stub of the C++ core; use Python 3.11
 #
 # JAX=0.10.2 pins jax. EXTRA=cuda13, cuda12 or compiler overrides the choice made from the driver.
@@ -66,6 +67,13 @@ lint: $(VENV)/.project $(VENV)/.tools
 stub: $(VENV)/.project $(VENV)/.tools
 	$(BIN)/python -m nanobind.stubgen -m jaxcuda_ext._core -o $(STUB)
 	$(BIN)/ruff format --quiet --config pyproject.toml $(STUB)
+
+.PHONY: docs
+docs: $(VENV)/.project
+	$(INSTALL) 'sphinx>=9,<10' 'myst-parser>=5,<6' 'furo>=2025.12.19'
+	rm -rf build/site build/doctrees
+	$(BIN)/python -m sphinx --quiet --fail-on-warning -c docs/site -d build/doctrees . build/site
+	cp build/site/README.html build/site/index.html
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
