@@ -5,6 +5,8 @@ from pathlib import Path
 
 from sphinx.application import Sphinx
 
+from jaxcuda_ext import Module
+
 project = html_title = "jaxcuda_ext"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
@@ -19,6 +21,8 @@ autodoc_preserve_defaults = True
 autodoc_typehints = "none"
 add_module_names = False
 napoleon_use_ivar = True
+# Module gives pickles its public name. Sphinx needs its file, to list the methods in their order.
+Module.__module__ = Module.kernel.__module__
 
 html_theme = "furo"
 html_show_copyright = False

@@ -49,9 +49,6 @@ def test_every_exported_name_has_an_example():
 def test_the_site_lists_every_exported_name():
     listed = re.findall(r"auto(?:class|function|exception):: (\w+)", REFERENCE)
     assert [name for name in EXPORTED if name not in listed] == []
-    # Sphinx cannot find the source of Module, which pickles know by another name, to order these.
-    methods = [name.partition(".")[2] for name in PUBLIC if name.startswith("Module.")]
-    assert [name for name in methods if not re.search(rf" {name}[,\n]", REFERENCE)] == []
 
 
 @pytest.mark.parametrize("name", names_with_examples(on_gpu=False))
