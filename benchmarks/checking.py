@@ -6,6 +6,7 @@ is on the host's clock, until its result is ready.
 
 import contextlib
 import json
+import math
 import shutil
 import statistics
 import subprocess
@@ -25,14 +26,17 @@ from benchmarks.specializing.cases import CASES, SOURCE
 
 # Each kernel's target. All but the last are bound by memory.
 _LIMITS = {"add": 1.1, "rms_norm": 1.1, "laplace2d": 1.1, "matmul": 2}
-_MODES = {"plain": contextlib.nullcontext, "checked": jx.checked}
+# A checked call fills its outputs first. The second mode shows what that alone does to the kernel.
+_MODES = {"plain": contextlib.nullcontext, "filled": contextlib.nullcontext, "checked": jx.checked}
 _ROUNDS, _CALLS = 3, 10
 
 
 def run(report: Report) -> None:
-    calls, own, whole = _calls(), defaultdict(list), defaultdict(list)
+    own, whole = defaultdict(list), defaultdict(list)
+    all_calls = {mode: _calls(fill=math.nan if mode == "filled" else None) for mode in _MODES}
     for _ in range(_ROUNDS):
         for mode, setting in _MODES.items():
+            calls = all_calls[mode]
             with setting():
                 for name, call in calls.items():
                     whole[name, mode].append(_call_us(call))
@@ -43,11 +47,11 @@ def run(report: Report) -> None:
                 own[name, mode].append(1e3 * row.total_ms / row.calls)
     rows = report.figures["checking_us"] = {
         name: [statistics.median(times[name, mode]) for times in (own, whole) for mode in _MODES]
-        for name in calls
+        for name in _LIMITS
     }
-    header = ("µs", "Kernel", "checked", "Call", "checked")
+    header = ("µs", "Kernel", "filled", "checked", "Call", "filled", "checked")
     print_table(header, [(name, *(f"{us:.1f}" for us in row)) for name, row in rows.items()])
-    for name, (plain, checked, *_) in rows.items():
+    for name, (plain, _, checked, *_) in rows.items():
         report.target(f"{name}, checked / plain", checked / plain, "<=", _LIMITS[name])
 
 
@@ -66,11 +70,12 @@ def print_call_times() -> None:
     print(json.dumps({name: _call_us(call) for name, call in _calls().items()}))
 
 
-def _calls() -> dict[str, Callable[[], Any]]:
+def _calls(fill: float | None = None) -> dict[str, Callable[[], Any]]:
     module = jx.Module.from_file(SOURCE)
     return {
         name: partial(
-            jax.jit(partial(CASES[name].call, module.kernel(name))), *CASES[name].arrays()
+            jax.jit(partial(CASES[name].call, module.kernel(name), fill=fill)),
+            *CASES[name].arrays(),
         )
         for name in _LIMITS
     }

@@ -131,10 +131,19 @@ def _derivatives(figures: Results) -> Iterable[str]:
 def _checking(figures: Results) -> Iterable[str]:
     sanitized = figures.get("sanitizer_us", {})
     yield _table(
-        ("µs", "Kernel", "Checked", "Ratio", "Whole call", "Checked", "compute-sanitizer"),
+        (
+            "µs",
+            "Kernel",
+            "After a fill",
+            "Checked",
+            "Ratio",
+            "Call",
+            "Checked",
+            "compute-sanitizer",
+        ),
         [
-            (name, plain, checked, checked / plain, *whole, sanitized.get(name, ""))
-            for name, (plain, checked, *whole) in figures["checking_us"].items()
+            (name, *own, own[2] / own[0], call, checked_call, sanitized.get(name, ""))
+            for name, (*own, call, _, checked_call) in figures["checking_us"].items()
         ],
     )
 

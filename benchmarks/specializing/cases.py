@@ -28,8 +28,9 @@ class Case(NamedTuple):
             arrays[0] = random.integers(_TABLE_ROWS, size=self.inputs[0], dtype=np.int32)
         return jax.device_put(arrays)
 
-    def call(self, kernel: jx.Kernel, *arrays: jax.Array) -> jax.Array:
-        grid, out = self.grid or jx.cdiv(self.output, _BLOCK), jx.Out(self.output, np.float32)
+    def call(self, kernel: jx.Kernel, *arrays: jax.Array, fill: float | None = None) -> jax.Array:
+        grid = self.grid or jx.cdiv(self.output, _BLOCK)
+        out = jx.Out(self.output, np.float32, fill=fill)
         return kernel(*arrays, out, *self.numbers, grid=grid, block=self.block)
 
 

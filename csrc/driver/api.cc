@@ -103,8 +103,8 @@ void throw_cuda_error(CUresult result, std::string_view action) {
   std::string message = std::string(action) + " failed: " + describe(result) + ".";
   if (is_fault(result)) {
     message +=
-        " A kernel faulted, now or earlier, and this process can no longer use the GPU. Run under"
-        " compute-sanitizer, or with CUDA_LAUNCH_BLOCKING=1, to find which.";
+        " A kernel faulted, now or earlier, and this process can no longer use the GPU. To find it,"
+        " set JAXCUDA_EXT_CHECKED=1 for a kernel under JAX, or run under compute-sanitizer.";
   }
   throw CudaError(message, static_cast<int>(result), name_of(driver(), result));
 }

@@ -19,6 +19,7 @@ from jaxcuda_ext._ptx.passes.derivatives.lanes import (
 )
 from jaxcuda_ext._ptx.passes.derivatives.ownership import are_disjoint, least_bytes_touched
 from jaxcuda_ext._ptx.passes.derivatives.program import read_by, written_by
+from jaxcuda_ext._ptx.passes.derivatives.rounds import meet
 from jaxcuda_ext._ptx.passes.derivatives.shadows import Shadows, Spot
 from jaxcuda_ext._ptx.passes.derivatives.shuffles import sent_back
 from jaxcuda_ext._ptx.passes.derivatives.study import Study
@@ -103,8 +104,10 @@ class NodeReverser:
             code.emit("bar.warp.sync", ALL_LANES)
         for step in reversed(node.steps):
             code.origin = step
-            if is_barrier(step):
-                code.emit("bar.sync" if study.has_full_barriers else "barrier.sync", 0)
+            if is_barrier(step) and study.has_full_barriers:
+                code.emit("bar.sync", 0)
+            elif is_barrier(step):
+                meet(code)
             elif step.opcode == "bar":
                 code.copy(self.as_rerun(step))
             elif study.is_active_access(step):

@@ -15,11 +15,13 @@ from jaxcuda_ext._ptx.passes.derivatives.code import (
     hint,
 )
 from jaxcuda_ext._ptx.passes.derivatives.lanes import zero
+from jaxcuda_ext._ptx.passes.derivatives.rounds import MeetingPoint
 from jaxcuda_ext._ptx.passes.derivatives.shuffles import shuffled, summed_across
 
 
 def finished(kernel: Function) -> Function:
     code = Code(Namer("f"))
+    meeting_point = MeetingPoint(code)
     for block in kernel.body.blocks:
         code.items += [block.label] if block.label else []
         for step in block.instructions:
@@ -34,12 +36,15 @@ def finished(kernel: Function) -> Function:
                 _combined(code, plain, int(lanes))
             elif lanes := hint(step, "maybe"):
                 _combined_if_alike(code, plain, int(lanes))
+            elif hint(step, "meets"):
+                meeting_point.visit()
             elif hint(step, "skips"):
                 kind = step.modifiers[-1]
                 counts = code.test(f"neu.{kind}", step.operands[1], zero(kind))
                 code.items.append(replace(plain, guard=counts))
             else:
                 code.items.append(plain)
+    meeting_point.close_loop()
     return kernel.with_body(replace(kernel.body, blocks=as_blocks(code.items)))
 
 

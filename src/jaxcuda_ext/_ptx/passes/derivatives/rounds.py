@@ -1,14 +1,55 @@
 """Lets a thread that ends early stay for the pass backwards, though others still wait at barriers.
 
-Lanes of a warp then meet from different barriers. ptxas supports that for `barrier.sync`, but gives
-the result of `barrier.red` to the wrong register, so shared memory says whether any is running.
+Lanes of a warp then meet from different barriers. PTX allows that, but the machine code that ptxas
+makes of it can hang. So they all jump to one barrier, and from there back to where they were.
 """
 
-from jaxcuda_ext._ptx.ir import Address, Register
+from jaxcuda_ext._ptx.ir import Address, Register, Symbol
 from jaxcuda_ext._ptx.passes.derivatives.code import Code
 from jaxcuda_ext._ptx.passes.derivatives.shadows import Shadows
 
 _WORD_BYTES = 4
+
+
+def meet(code: Code) -> None:
+    """A barrier at which the other threads may be waiting from another place in the code."""
+    code.emit("barrier.sync", 0, meets=True)
+
+
+class MeetingPoint:
+    """The one barrier that stands for all those of `meet`.
+
+    The kernel becomes a loop that goes on from where it stopped, and ends each round at the
+    barrier. The loop has one way round, so ptxas makes no lane wait for another anywhere else.
+    """
+
+    def __init__(self, code: Code) -> None:
+        self._code, self._barrier = code, code.namer.label()
+        self._stop = code.namer.register(".b32")  # the number of the place, or 0 at the start
+        self._places: list[str] = []
+
+    def visit(self) -> None:
+        self._code.emit("mov.u32", self._stop, len(self._places) + 1)
+        self._code.jump(self._barrier)
+        self._places.append(self._code.here())
+
+    def close_loop(self) -> None:
+        """Puts the loop around the code, if any of that visits."""
+        if not self._places:
+            return
+        code = self._code
+        kernel, code.items = code.items, []
+        # A zero that ptxas cannot see, or it would take the first round out of the loop.
+        size = code.value("b32", "mov.u32", Symbol("%dynamic_smem_size"))
+        code.emit("shr.u32", self._stop, size, 31)
+        again = code.here()
+        for number, place in enumerate(self._places, 1):
+            code.jump(place, code.test("eq.u32", self._stop, number))
+        code.items += kernel
+        code.emit("exit")
+        code.items.append(self._barrier)
+        code.emit("bar.sync", 0)
+        code.jump(again)
 
 
 class Rounds:
@@ -30,7 +71,7 @@ class Rounds:
     def barrier(self) -> None:
         """One of the kernel's own."""
         self._code.emit("st.shared.u32", self._next_word(), self._number)
-        self._code.emit("barrier.sync", 0)
+        meet(self._code)
 
     def wait_for_others(self) -> Register:
         """Joins the others' barriers until all have ended. Gives how many it joined."""
@@ -39,7 +80,7 @@ class Rounds:
         again = code.here()
         code.emit("add.s32", joined, joined, 1)
         word = self._next_word()
-        code.emit("barrier.sync", 0)
+        meet(code)
         latest = code.value("b32", "ld.shared.u32", word)
         code.jump(again, code.test("eq.u32", latest, self._number))
         return joined
@@ -48,6 +89,6 @@ class Rounds:
         code = self._code
         again = code.here()
         with code.only_if(code.test("gt.s32", joined, 0)):
-            code.emit("barrier.sync", 0)
+            meet(code)
             code.emit("sub.s32", joined, joined, 1)
             code.jump(again)
