@@ -88,7 +88,6 @@ Tables read_tables(AttributeReader& reader) {
     tables.maps =
         TableMap::read_all(reader.wide_numbers("table_maps"), reader.numbers("table_map_results"));
   }
-  read_addends(reader, "table_map_addends", tables.maps);
   return tables;
 }
 

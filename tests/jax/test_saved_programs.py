@@ -1,6 +1,8 @@
 """What one process saves, another runs: with no source and no compiler."""
 
+import itertools
 import pickle
+import re
 from pathlib import Path
 
 import jax
@@ -8,9 +10,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from support import deviceless, kernels, saved_program, symbolic
-from support.process import run_python
-from support.saved_program import EXPECTED, A, X
+from support import deviceless, kernels, symbolic
+from support.process import TESTS, run_python
+from support.saved_program import PROGRAMS, X
 
 # Every release must go on running these. Add files here; never replace one.
 RELEASED = sorted((Path(__file__).parent / "saved").glob("*.jaxexport"))
@@ -22,27 +24,68 @@ NO_COMPILER = """
 """
 
 
-def test_there_is_a_released_export():
-    assert RELEASED
+def read(path):
+    return jax.export.deserialize(bytearray(path.read_bytes()))
 
 
-@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.name)
+def program_in(path):
+    return PROGRAMS[path.stem.partition("-")[2] or "batched"]
+
+
+def marked(name, value):
+    return pytest.param(value, id=name, marks=[kernels.needs_hopper] * ("hopper" in name))
+
+
+each_released = pytest.mark.parametrize("path", [marked(each.name, each) for each in RELEASED])
+
+
+def test_the_released_exports_hold_every_attribute_and_target():
+    manual = (TESTS.parent / "docs/architecture.md").read_text()
+    table = manual.partition("| Attribute | Type")[2].partition("\n\n")[0]
+    attributes = [re.findall(r"`(\w+)`", row.split("|")[1]) for row in table.splitlines()[2:]]
+    wanted = {*itertools.chain(*attributes), *re.findall(r"`(jaxcuda_ext_\w+_v\d+)`", manual)}
+    held = {word for path in RELEASED for word in re.findall(r"\w+", read(path).mlir_module())}
+    assert len(wanted) > 30
+    assert wanted - held == {"in_place"}  # Only a program for several GPUs has it.
+
+
+@each_released
 def test_a_released_export_still_compiles(path):
-    exported = jax.export.deserialize(bytearray(path.read_bytes()))
-    compiled = deviceless.compile_for_gpu(exported.call, *map(deviceless.array, (A.shape, X.shape)))
-    assert compiled.as_text().count('custom_call_target="jaxcuda_ext_launch_v1"') == 2
+    exported = read(path)
+    arrays = [deviceless.array(each.shape) for each in program_in(path).arguments]
+    compiled = deviceless.compile_for_gpu(exported.call, *arrays).as_text()
+    assert compiled.count('_target="jaxcuda_ext_') == exported.mlir_module().count("@jaxcuda_ext_")
+
+
+@pytest.mark.parametrize("program", [marked(*each) for each in PROGRAMS.items()])
+def test_the_saved_programs_give_the_same_results_from_source(program):
+    results = jax.tree.leaves(jax.jit(program.function)(*program.arguments))
+    for result, expected in zip(results, program.expected, strict=True):
+        assert_array_equal(result, expected)
+
+
+def assert_runs_with_no_compiler(folder, data, program):
+    (folder / "in").write_bytes(pickle.dumps((data, program.arguments)))
+    script = f"""{NO_COMPILER}
+        results = jax.export.deserialize(bytearray(saved)).call(*args)
+        np.savez(sys.argv[2], *jax.tree.leaves(results))
+    """
+    run_python(script, folder / "in", folder / "out.npz")
+    results = np.load(folder / "out.npz").values()
+    for result, expected in zip(results, program.expected, strict=True):
+        assert_array_equal(result, expected)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("path", [*RELEASED, None], ids=lambda path: path.name if path else "fresh")
-def test_an_export_runs_in_a_process_with_no_compiler(tmp_path, path):
-    data = path.read_bytes() if path else saved_program.export().serialize()
-    (tmp_path / "in").write_bytes(pickle.dumps((data, (A, X))))
-    script = f"""{NO_COMPILER}
-        np.save(sys.argv[2], jax.export.deserialize(bytearray(saved)).call(*args))
-    """
-    run_python(script, tmp_path / "in", tmp_path / "out.npy")
-    assert_array_equal(np.load(tmp_path / "out.npy"), EXPECTED)
+@each_released
+def test_a_released_export_runs_in_a_process_with_no_compiler(tmp_path, path):
+    assert_runs_with_no_compiler(tmp_path, path.read_bytes(), program_in(path))
+
+
+@pytest.mark.gpu
+def test_so_does_a_fresh_one(tmp_path):
+    program = PROGRAMS["batched"]
+    assert_runs_with_no_compiler(tmp_path, program.export().serialize(), program)
 
 
 @pytest.mark.gpu
@@ -73,4 +116,4 @@ def test_a_serialised_executable_runs_in_a_process_with_no_compiler(tmp_path):
 
 
 def test_export_needs_no_gpu():
-    assert saved_program.export().platforms == ("cuda",)
+    assert PROGRAMS["batched"].export().platforms == ("cuda",)

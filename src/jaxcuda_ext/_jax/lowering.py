@@ -184,7 +184,6 @@ def _addresses(plan: LaunchPlan, slots: Mapping[Buffer, int]) -> dict[str, Any]:
             if tiling:
                 lists["table_maps"] += [offset, slot, *tiling.numbers()]
                 lists["table_map_results"].append(slots[buffer])
-                lists["table_map_addends"].append(addend)
             else:
                 lists["address_tables"] += [slots[buffer], offset, slot, addend]
     stored: dict[str, Any] = {
