@@ -1,12 +1,16 @@
 # Every target sets up what it needs, so each works in a fresh clone.
 #
-#   make demo      run examples/quickstart.py
-#   make test      run the tests, then some again on stand-ins for the driver; or pytest PYTEST_ARGS
-#   make sanitize  run the C++ runtime under the address, undefined-behaviour and thread sanitizers
-#   make bench     run every benchmark, nearly all on a GPU, and redraw the figures in the docs
-#   make lint      ruff, mypy, import-linter and clang-format
-#   make docs      build the manual and the reference into build/site
-#   make stub      regenerate the type stub of the C++ core; use Python 3.11
+#   make demo          run examples/quickstart.py
+#   make test          run all but the slow tests, and some again on stand-ins for the driver;
+#                      or run pytest PYTEST_ARGS
+#   make test-slow     run the tests marked slow
+#   make test-install  install the wheels, the sdist and a git URL elsewhere, and try each
+#   make sanitize      run the C++ runtime under the address, behaviour and thread sanitizers
+#   make bench         run every benchmark, nearly all on a GPU, and redraw the figures in the docs
+#   make lint          ruff, mypy, import-linter and clang-format
+#   make docs          build the manual and the reference into build/site
+#   make wheel         build an sdist and manylinux wheels into dist; needs Python 3.11 and a newer
+#   make stub          regenerate the type stub of the C++ core; use Python 3.11
 #
 # JAX=0.10.2 pins jax. EXTRA=cuda13, cuda12 or compiler overrides the choice made from the driver.
 
@@ -14,6 +18,7 @@ PYTHON ?= python3
 VENV ?= .venv
 JAX ?=
 PYTEST_ARGS ?=
+DIST ?= dist
 STUB ?= src/jaxcuda_ext/_core.pyi
 ifndef EXTRA
 EXTRA := $(shell scripts/choose_extra.sh)
@@ -30,24 +35,40 @@ SOURCES := pyproject.toml CMakeLists.txt \
 	$(sort $(shell find csrc src -type f -not -path '*/__pycache__/*'))
 CXX_FILES := $(filter %.h %.hpp %.cc %.cpp %.cu %.cuh,$(shell find csrc src tests -type f))
 
+# The tests of one file share what they compile.
+export PYTEST_ADDOPTS ?= -n auto --maxprocesses 16 --dist loadfile
+
 ifeq ($(EXTRA),compiler)
 export JAX_PLATFORMS := cpu
 TEST_SET_UP := $(VENV)/.xla-gpu-compiler
 endif
 
-.PHONY: demo test bench sanitize lint stub FORCE
+.PHONY: demo test test-slow test-install bench sanitize lint docs wheel stub FORCE
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.project
 	$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/.project $(TEST_SET_UP)
+ifneq ($(PYTEST_ARGS),)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
-ifeq ($(PYTEST_ARGS),)
+else
+	$(BIN)/python -m pytest -m 'not slow'
 	$(BIN)/python -m pytest tests/runtime --stand-in
 	PYTHONPATH=tests $(BIN)/python -m xla_driver tests/graphs
 	PYTHONPATH=tests JAXCUDA_EXT_RECORD=0 $(BIN)/python -m xla_driver tests/graphs
 endif
+
+test-slow: $(VENV)/.project $(TEST_SET_UP)
+	$(BIN)/python -m pytest -m slow
+
+test-install: wheel
+	scripts/try_installs.sh $(DIST)
+
+wheel: | $(BIN)/pip
+	$(INSTALL) 'pip>=23' 'build>=1.4' auditwheel abi3audit patchelf
+	rm -f $(DIST)/jaxcuda_ext-*
+	PATH="$(abspath $(BIN)):$$PATH" scripts/build_wheels.sh $(abspath $(DIST))
 
 bench: $(VENV)/.project
 	$(INSTALL) matplotlib
@@ -68,7 +89,6 @@ stub: $(VENV)/.project $(VENV)/.tools
 	$(BIN)/python -m nanobind.stubgen -m jaxcuda_ext._core -o $(STUB)
 	$(BIN)/ruff format --quiet --config pyproject.toml $(STUB)
 
-.PHONY: docs
 docs: $(VENV)/.project
 	$(INSTALL) 'sphinx>=9,<10' 'myst-parser>=5,<6' 'furo>=2025.12.19'
 	rm -rf build/site build/doctrees
