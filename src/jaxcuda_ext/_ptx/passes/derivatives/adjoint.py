@@ -162,7 +162,7 @@ class _AdjointWriter:
     def _reverse_loop(self, loop: Scope) -> tuple[Code, list[Register]]:
         """Its code, and the values that this needs as they were when the loop ended."""
         study, program, code = self._study, self._program, Code(self._study.namer, loop.exit_branch)
-        control, went_round = Control(loop), study.namer.register(".pred")
+        control, went_round = study.control_of(loop), study.namer.register(".pred")
         backwards = self._reverse(loop, control, went_round)
         if not backwards.code.items:
             return code, []

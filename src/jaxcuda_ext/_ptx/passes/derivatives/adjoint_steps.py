@@ -78,7 +78,7 @@ class NodeReverser:
             and are_disjoint(study.integers, uses)
         )
         stops = any(node.stops for node in study.program.whole.nodes)
-        touched = (least_bytes_touched(study.integers, *pair) for pair in uses)
+        touched = (least_bytes_touched(study.integers, study.control_of, *pair) for pair in uses)
         is_covered = is_once and not stops and sum(touched) == arena.size
         is_whole = all(
             lane in study.active for u, _ in uses for lane in study.tangents.slots(u, arena)

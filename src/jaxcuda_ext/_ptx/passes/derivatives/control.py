@@ -1,6 +1,6 @@
 """Which branches decide whether each node of a scope runs, in one pass through that scope."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node, Scope
 
@@ -63,6 +63,9 @@ class Control:
                 met[node] = common | bits[node]
         by_set = {bitset: node for node, bitset in met.items()}
         return {node: by_set.get(met[node] & ~bits[node]) for node in nodes}
+
+
+ControlOf = Callable[[Scope], Control]
 
 
 class Reach:

@@ -1,6 +1,6 @@
 """Makes use of the loops that go round equally often in every thread."""
 
-from jaxcuda_ext._ptx.passes.derivatives.control import Control
+from jaxcuda_ext._ptx.passes.derivatives.control import ControlOf
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node
 from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
 from jaxcuda_ext._ptx.passes.editing import op
@@ -20,12 +20,12 @@ def end_loops_by_count(integers: Integers) -> None:
             )
 
 
-def times_run(integers: Integers, node: Node) -> int | None:
+def times_run(integers: Integers, control_of: ControlOf, node: Node) -> int | None:
     """By each thread that does not stop, if that is certain."""
     scope = node.scope
-    if Control(scope).deciders[node]:
+    if control_of(scope).deciders[node]:
         return None
     if not scope.before:
         return 1
-    trips, entries = integers.trips[scope], times_run(integers, scope.before)
+    trips, entries = integers.trips[scope], times_run(integers, control_of, scope.before)
     return entries * trips.most if entries and trips and trips.is_exact else None

@@ -1,5 +1,7 @@
 """Finds where a derivative's rounding could send it another way than the kernel went."""
 
+from collections.abc import Iterable
+
 from jaxcuda_ext._ptx import isa
 from jaxcuda_ext._ptx.ir import Instruction, Operand, Register, Symbol
 from jaxcuda_ext._ptx.maths import MATHS_PREFIX
@@ -37,7 +39,7 @@ def doubtful_decisions(program: Program, uses: MemorySteps, *, is_rolled: bool) 
     return decisions | {s for s, base in bases if isinstance(base, Register) and base.name in bits}
 
 
-def _reached(program: Program, uses: MemorySteps, starts: list[Operand]) -> set[object]:
+def _reached(program: Program, uses: MemorySteps, starts: Iterable[Operand]) -> set[object]:
     """The names of registers, and the arenas."""
     reached: set[object] = {each.name for each in starts if isinstance(each, Register)}
     size = 0

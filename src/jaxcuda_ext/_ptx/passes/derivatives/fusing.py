@@ -19,15 +19,14 @@ _FUSED_FORMS = (("f32",), ("ftz", "f32"), ("f64",))
 class OpenResults(NamedTuple):
     """Those of the instructions that left their rounding open."""
 
-    products: list[Operand]
+    products: set[Operand]  # with their copies and negations
     sums: list[Operand]
     doubtful: list[Operand]  # the sums that ptxas may have fused
 
 
 def fuse_products(whole: Scope, namer: Namer) -> OpenResults:
     """Values must have one writer."""
-    found = OpenResults([], [], [])
-    products: set[Operand] = set()
+    products, sums, doubtful = found = OpenResults(set(), [], [])
     for node in whole.nodes:
         code, nearby = Code(namer), dict[Operand, Instruction]()
         for step in node.steps:
@@ -37,12 +36,13 @@ def fuse_products(whole: Scope, namer: Namer) -> OpenResults:
                 code.items.append(step)
                 products.update(step.operands[: has_product and step.opcode in ("mov", "neg")])
                 continue
-            (found.products if step.opcode == "mul" else found.sums).append(step.operands[0])
             if step.opcode == "mul":
                 products.add(step.operands[0])
                 nearby[step.operands[0]] = step
-            elif has_product:
-                found.doubtful.append(step.operands[0])
+            else:
+                sums.append(step.operands[0])
+                if has_product:
+                    doubtful.append(step.operands[0])
             if step.opcode == "mul" or not _fused(code, step, nearby):
                 code.items.append(replace(step, modifiers=("rn", *step.modifiers)))
         node.steps = list(code.instructions)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcuda_ext._ptx.passes.derivatives.arenas import MemoryStep
+from jaxcuda_ext._ptx.passes.derivatives.control import ControlOf
 from jaxcuda_ext._ptx.passes.derivatives.counting import times_run
 from jaxcuda_ext._ptx.passes.derivatives.graph import Node
 from jaxcuda_ext._ptx.passes.derivatives.integers import Integers
@@ -43,10 +44,12 @@ def are_disjoint(integers: Integers, accesses: Sequence[tuple[MemoryStep, Node]]
     return bool((np.diff(np.sort(offsets)) >= size).all())
 
 
-def least_bytes_touched(integers: Integers, use: MemoryStep, node: Node) -> int:
+def least_bytes_touched(
+    integers: Integers, control_of: ControlOf, use: MemoryStep, node: Node
+) -> int:
     """If no thread stops, and no byte is touched twice."""
     threads = integers.threads * math.prod(each.high + 1 for each in integers.blocks)
-    return threads * (times_run(integers, node) or 0) * use.width * len(use.items)
+    return threads * (times_run(integers, control_of, node) or 0) * use.width * len(use.items)
 
 
 def may_cross_blocks(

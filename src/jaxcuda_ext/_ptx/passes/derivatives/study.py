@@ -1,5 +1,6 @@
 """All that is known of a kernel and its launch before a derivative is written."""
 
+import functools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -11,7 +12,7 @@ from jaxcuda_ext._ptx.passes.derivatives.activity import Tangents
 from jaxcuda_ext._ptx.passes.derivatives.arenas import ACCESSES, Arenas, ArrayUse, memory_use
 from jaxcuda_ext._ptx.passes.derivatives.arithmetic import MathsLibrary
 from jaxcuda_ext._ptx.passes.derivatives.code import LANE_BITS, Namer, refusal
-from jaxcuda_ext._ptx.passes.derivatives.control import Control, Reach
+from jaxcuda_ext._ptx.passes.derivatives.control import Control, ControlOf, Reach
 from jaxcuda_ext._ptx.passes.derivatives.counting import end_loops_by_count
 from jaxcuda_ext._ptx.passes.derivatives.decisions import (
     RoundingError,
@@ -120,7 +121,8 @@ class Study:
             self._has_effect,
             lambda step: is_reversed and self._is_owed_backwards(step),
         )
-        self.control, self._reach = Control(whole), Reach(whole)
+        self.control_of: ControlOf = functools.cache(Control)  # The graph no longer changes.
+        self.control, self._reach = self.control_of(whole), Reach(whole)
         self.variation = Variation(self.program, self.integers, self.control, self.uses)
         self.attendance = Attendance(self.integers, self.control, self.variation)
         self.attendance.check_pairing()
