@@ -10,7 +10,7 @@ trap 'rm -rf "$scratch"' EXIT
 pythons=("$(scripts/find_python.sh 11 11)")
 pythons+=("$(scripts/find_python.sh 12 14)")
 
-pyproject-build --quiet --sdist --outdir "$scratch/sdist" .
+pyproject-build -qq --sdist --outdir "$scratch/sdist" .
 for python in "${pythons[@]}"; do
   pip --python "$python" wheel --quiet --no-deps --wheel-dir "$scratch/wheels" "$scratch"/sdist/*
 done

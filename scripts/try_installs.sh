@@ -35,7 +35,7 @@ new/bin/pip install --quiet "$dist"/*-abi3-*.whl
 new/bin/python -I -c 'import jaxcuda_ext'
 
 # The two venvs take a core each.
-(try old "file://$(ls "$dist"/*-cp311-*.whl)"; try old "git+file://$scratch/repository") & old=$!
+(try old "file://$(ls "$dist"/*-cp311-*.whl)"; try old "git+file://localhost$scratch/repository") & old=$!
 try new "file://$(ls "$dist"/*-abi3-*.whl)"
 try new "file://$(ls "$dist"/*.tar.gz)"
 wait "$old"
