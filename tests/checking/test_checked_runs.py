@@ -1,6 +1,7 @@
 """One test covers many accesses, and several rounds of a loop. It must miss none of them."""
 
 import random
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jaxcuda_ext as jx
+from jaxcuda_ext._ptx.parse import parse_ptx
+from jaxcuda_ext._ptx.passes.checking import check_accesses
 
 ERROR = (jax.errors.JaxRuntimeError, ValueError)
 THREADS = 4
@@ -72,3 +75,42 @@ def checksum(reads):
     for index in reads:
         total = 3 * total + index + 7 & 0xFFFF
     return total
+
+
+def with_checks(body):
+    """For what only a GPU would show. The kernel's instructions, in order."""
+    module = parse_ptx(f"""
+    .version 8.3
+    .target sm_90
+    .address_size 64
+    .shared .align 8 .b32 s[16];
+    .entry k() {{
+      .reg .b32 a, i, v; .reg .b16 h, g; .reg .pred p;
+      mov.u32 a, s; mov.u32 i, 0;
+      {body}
+    }}""")
+    return list(check_accesses(module, "k", ()).module.functions["k"].body.instructions)
+
+
+@pytest.mark.parametrize("wait", ["nanosleep.u32 1000", "mbarrier.try_wait.parity.b64 p, [s], 0"])
+def test_a_wait_between_two_accesses_brings_the_next_look_forward(wait):
+    steps = with_checks(f"""
+    again: st.shared.u32 [a+8], i; {wait}; ld.volatile.shared.u32 v, [a+12];
+    setp.eq.u32 p, v, 0; @p bra again;""")
+    following = [after for each, after in pairwise(steps) if wait.startswith(each.mnemonic)]
+    assert [each.operands[0].name for each in following] == ["%jx_rounds"]
+
+
+def test_threads_that_may_be_in_different_rounds_make_no_uniform_jump():
+    steps = with_checks("""
+    again: ld.shared.u32 v, [a]; add.u32 a, a, 4; add.u32 i, i, 1;
+    setp.lt.u32 p, i, 16; @p bra.uni again;""")
+    jumps = [each for each in steps if each.opcode == "bra" and each.operands[0].name == "again"]
+    assert [each.mnemonic for each in jumps] == ["bra", "bra"]
+
+
+def test_a_16_bit_address_wraps_before_its_offset_is_added():
+    steps = with_checks("""
+    cvt.u16.u32 h, a; ld.shared.u32 v, [h]; add.u16 g, h, -2048; ld.shared.u32 v, [g+2048];""")
+    first_load = [each.opcode for each in steps].index("ld")
+    assert "add.u16" in [each.mnemonic for each in steps[:first_load]]

@@ -100,7 +100,7 @@ class _Instrumenter:
         function, rounds = self._editor.function, self._rounds
         heads = {loop.head for loop in control_flow(function.body).loops}
         lines: list[Line] = [op("mov.u32", rounds, _ROUNDS_BETWEEN_LOOKS)]
-        for index, block in enumerate(function.body.blocks):
+        for index, block in enumerate(map(_without_uniform_loop, function.body.blocks)):
             lines.append(block)
             if index in heads:
                 lines += self._leave_after_a_fault(rounds)
@@ -277,6 +277,14 @@ def _count_of(instruction: Instruction) -> Operand | None:
 def _jumps_to_itself(block: Block) -> bool:
     jumps = (each for each in block.instructions[-1:] if each.opcode == "bra")
     return any(each.operands == (Symbol(block.label or ""),) for each in jumps)
+
+
+def _without_uniform_loop(block: Block) -> Block:
+    """Some threads may take several rounds at once and others one, so `bra.uni` would be false."""
+    if not _jumps_to_itself(block):
+        return block
+    *body, jump = block.instructions
+    return replace(block, instructions=(*body, replace(jump, modifiers=())))
 
 
 def _indirect_calls(block: Block) -> Iterator[int]:

@@ -169,7 +169,8 @@ class _Lookahead:
         is_whole &= source.type[1] in "bsu"  # Only an integer can stand for an address.
         is_packed = instruction.modifiers[-1][-2] == "x"
         place = self._places.get(source.name, (source, 0))
-        if step is None or not (place and size and is_whole) or is_packed:
+        # A 16-bit register wraps sooner than the address that it gives.
+        if step is None or not (place and size and size > 2 and is_whole) or is_packed:
             return None
         half = 1 << 8 * size - 1
         step = (step + half) % (2 * half) - half
@@ -211,4 +212,6 @@ def plain_bytes(register: Register) -> int | None:
 def _may_be_copied(instruction: Instruction) -> bool:
     meets = instruction.opcode in _MEETINGS or {"sync", "aligned"} & set(instruction.modifiers)
     goes_on = isa.semantics(instruction).flow is isa.Flow.NEXT
-    return goes_on and not (meets or passes_argument(instruction))
+    # A run is left as it was written, but a wait must bring the next look for a fault forward.
+    waits = instruction.opcode == "nanosleep" or "try_wait" in instruction.modifiers
+    return goes_on and not (meets or waits or passes_argument(instruction))
