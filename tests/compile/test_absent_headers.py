@@ -5,6 +5,8 @@ import pytest
 import jaxcuda_ext as jx
 from jaxcuda_ext._compile import SourceUnit
 
+pytestmark = pytest.mark.slow
+
 ARCH = "sm_90"
 BLAS = "#include <cublas_absent.h>\n"
 KERNEL = "\n__global__ void k(int* out) { *out = N; }\n"

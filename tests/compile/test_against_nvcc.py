@@ -11,6 +11,8 @@ from jaxcuda_ext._compile.toolchain import nvcc_steps
 
 from support.generated_projects import LIBRARY, PIECES, Project, generate_project
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(30)
 
 

@@ -20,6 +20,8 @@ from jaxcuda_ext._plan.traced import loading_scalars
 from jaxcuda_ext._ptx import MATHS_PREFIX, Field, ScalarLoad, print_ptx, prune
 from jaxcuda_ext._signature import demangle_kernel, unqualified
 
+pytestmark = pytest.mark.slow
+
 ARCH = "sm_80"
 both_compilers = pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
 IN_STD = re.compile(

@@ -14,6 +14,8 @@ from support.kernels import plan_of
 from support.machine_code import machine_code
 from support.process import run_python
 
+pytestmark = pytest.mark.slow
+
 X = np.zeros(4, np.float32)
 TEMPLATE = "template <int N> __global__ void k(int* out) { *out = N; }\n"
 

@@ -10,6 +10,8 @@ import jaxcuda_ext as jx
 from jaxcuda_ext._compile import SourceUnit
 from jaxcuda_ext._compile.toolchain import nvcc_steps, nvrtc
 
+pytestmark = pytest.mark.slow
+
 ARCH = "sm_90"
 BOTH = pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
 PROGRAM = """\

@@ -21,6 +21,8 @@ from numpy.testing import assert_allclose
 import jaxcuda_ext as jx
 from jaxcuda_ext._compile import header_dirs
 
+pytestmark = pytest.mark.slow
+
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 BY_TYPE = {F32: CASES | FLOAT_ONLY, F64: CASES | DOUBLE_ONLY}
 EVERY_CASE = [(dtype, name) for dtype, cases in BY_TYPE.items() for name in cases]

@@ -14,6 +14,8 @@ from random_kernels import BLOCK, GRID, N, RandomKernel
 
 import jaxcuda_ext as jx
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(30)
 STEP = 1e-6
 

@@ -6,6 +6,8 @@ import pytest
 
 import jaxcuda_ext as jx
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """__global__ void k(int rounds, int n, const double* x, double* y) {{
   __shared__ double tile[16], other[8];
   int t = threadIdx.x;

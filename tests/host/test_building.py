@@ -17,6 +17,8 @@ import jaxcuda_ext as jx
 from jaxcuda_ext._compile.programs import progress
 from jaxcuda_ext.cpp_extension import load, load_inline
 
+pytestmark = pytest.mark.slow
+
 x = np.arange(4, dtype=np.float32)
 FILES = {
     "amount.h": "#define AMOUNT 1\nvoid add(float* x, int n = 4);\nvoid twice(float* x);",

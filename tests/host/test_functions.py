@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 
 import jaxcuda_ext as jx
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 #include <cuda_fp16.h>
 #include <array>

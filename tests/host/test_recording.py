@@ -11,6 +11,8 @@ import jaxcuda_ext as jx
 from jaxcuda_ext._host import HostCall, LaunchStep, Place, typical_hardware
 from jaxcuda_ext._plan import describe
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 #include <cuda.h>
 #include <dlfcn.h>

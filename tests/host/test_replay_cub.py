@@ -13,6 +13,8 @@ import jaxcuda_ext as jx
 
 from support import deviceless
 
+pytestmark = pytest.mark.slow
+
 module = jx.Module.from_source("""
 #include <cub/cub.cuh>
 

@@ -7,6 +7,8 @@ from numpy.testing import assert_array_equal
 
 import jaxcuda_ext as jx
 
+pytestmark = pytest.mark.slow
+
 module = jx.Module.from_source("""
 #include <thrust/execution_policy.h>
 #include <thrust/reduce.h>

@@ -14,6 +14,8 @@ from jaxcuda_ext._plan import specialized
 from support.kernels import plan_of
 from support.machine_code import machine_code
 
+pytestmark = pytest.mark.slow
+
 HEADER = """
 extern __device__ int offset;
 extern __constant__ float weights[];

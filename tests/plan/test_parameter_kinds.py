@@ -15,6 +15,8 @@ from jaxcuda_ext._jax.lowering import attributes
 
 from support import kernels, maps
 
+pytestmark = pytest.mark.slow
+
 module = jx.Module.from_source("""
 struct Affine { char flag; float scale; short shift; };
 struct Params {

@@ -17,6 +17,8 @@ from jaxcuda_ext._plan import batch_plan
 from support import kernels
 from support.machine_code import machine_code
 
+pytestmark = pytest.mark.slow
+
 NUMBERS = {
     "bool": np.bool_,
     "signed char": np.int8,

@@ -17,6 +17,8 @@ from jaxcuda_ext._plan import specialized
 
 from support.kernels import plan_of
 
+pytestmark = pytest.mark.slow
+
 module = jx.Module.from_source("""
 struct Shape { short rows; bool flip; int columns; };
 

@@ -15,6 +15,8 @@ from benchmarks.derivatives.measuring import measure
 from benchmarks.figures.tables import section
 from benchmarks.harness.report import Report
 
+pytestmark = pytest.mark.slow
+
 
 def measured(name, **changes):
     case, report = CASES[name]._replace(**changes), Report({"cores": "1"})

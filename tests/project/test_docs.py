@@ -15,6 +15,8 @@ import jaxcuda_ext as jx
 from standin.build import cached_library
 from support.process import TESTS, run_python
 
+pytestmark = pytest.mark.slow
+
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_GPU = "<!-- needs a GPU -->\n"

@@ -22,6 +22,8 @@ import histogram
 import linear_recurrence
 import rms_norm
 
+pytestmark = pytest.mark.slow
+
 recurrence = linear_recurrence.linear_recurrence
 
 

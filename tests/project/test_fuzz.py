@@ -44,6 +44,8 @@ from jaxcuda_ext._text import FATBIN_MAGIC
 from support.images import ptx_entries
 from support.process import run_python
 
+pytestmark = pytest.mark.slow
+
 ARCH = "sm_90"
 CPU_SECONDS_A_ROUND = 5
 EXTRA_MEMORY_BYTES = 1 << 30

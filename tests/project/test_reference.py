@@ -11,6 +11,8 @@ import pytest
 from support.process import TESTS
 from support.reference import EXPORTED, PUBLIC, names_with_examples, run_example
 
+pytestmark = pytest.mark.slow
+
 REFERENCE = (TESTS.parent / "docs/site/reference.rst").read_text()
 # Users get these from other calls, so the reference shows them with an empty signature.
 NOT_CONSTRUCTED = re.findall(r"autoclass:: (\w+)\(\)", REFERENCE)

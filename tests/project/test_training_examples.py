@@ -17,6 +17,8 @@ sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import fused_adam
 import linear_recurrence
 
+pytestmark = pytest.mark.slow
+
 
 def random_tree(seed):
     rng = np.random.default_rng(seed)

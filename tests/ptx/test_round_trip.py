@@ -11,6 +11,8 @@ from support.generated_ptx import generate_ptx
 from support.machine_code import assert_round_trips
 from support.process import TESTS
 
+pytestmark = pytest.mark.slow
+
 SOURCES = sorted(TESTS.glob("interpret/**/*.cu"))
 RARE_FORMS = """.version 8.3
 .target sm_90, texmode_independent

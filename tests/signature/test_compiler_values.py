@@ -10,6 +10,8 @@ import pytest
 from jaxcuda_ext._compile import SourceUnit
 from jaxcuda_ext._signature import Kind, NoValueError, named_members
 
+pytestmark = pytest.mark.slow
+
 ARCH = "sm_80"
 DEFAULTS = r"""
 #define WIDTH 3

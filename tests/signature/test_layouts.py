@@ -11,6 +11,8 @@ from jaxcuda_ext._signature import Kind, ParamSpec
 from jaxcuda_ext._signature.layouts import builtin_layout, is_tensor_map, with_layouts
 from jaxcuda_ext._signature.variables import find_variable
 
+pytestmark = pytest.mark.slow
+
 ARCH = "sm_90"
 STRUCTS = """
 #include <cuda.h>

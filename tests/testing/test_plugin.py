@@ -14,6 +14,8 @@ from jaxcuda_ext.testing._plugin.survey import Survey
 from standin.build import LIBRARY, compile_and_link
 from support.process import run_python
 
+pytestmark = pytest.mark.slow
+
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 PRELUDE = """
 import ctypes, os, pytest

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxcuda_ext as jx
 from jaxcuda_ext.cpp_extension import load_inline
 
+pytestmark = pytest.mark.slow
+
 KERNELS = r"""
 #include <ATen/cuda/Atomic.cuh>
 #include <ATen/cuda/CUDAContext.h>

@@ -17,6 +17,8 @@ from corpus import (  # noqa: F401
 )
 from corpus.case import CASES, Draw, module
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", CASES)
 def test_forward_mode(name):

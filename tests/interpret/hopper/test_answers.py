@@ -8,6 +8,8 @@ import pytest
 
 from .cases import CASES, FAULTS, RECORDING, run
 
+pytestmark = pytest.mark.slow
+
 RECORD = "run tests/interpret/hopper/record.py on a Hopper GPU"
 
 

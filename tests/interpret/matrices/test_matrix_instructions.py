@@ -9,6 +9,8 @@ from matrices import recording
 from matrices.catalogue import BATCHES
 from matrices.operands import FLOATS
 
+pytestmark = pytest.mark.slow
+
 each_batch = pytest.mark.parametrize("batch", BATCHES.values(), ids=BATCHES)
 
 
