@@ -21,6 +21,7 @@ _SPECIAL_REGISTER = re.compile(
     r"|globaltimer\w*|cluster_\w+|is_explicit_cluster|\w+_smem_\w+|current_graph_exec)"
 )
 _FLOAT_TYPES = ("f16", "f32", "f64", "bf16", "tf32", "e4m3", "e5m2")
+_ROUNDINGS = frozenset({"rn", "rz", "rm", "rp"})
 _SPACES = frozenset({"global", "shared", "local", "const", "param"})
 _READ_CARRY = ("addc", "subc", "madc")
 
@@ -153,6 +154,11 @@ def uses_carry(instruction: Instruction) -> bool:
 
 def is_float(instruction: Instruction) -> bool:
     return any(modifier.startswith(_FLOAT_TYPES) for modifier in instruction.modifiers)
+
+
+def leaves_rounding_open(instruction: Instruction) -> bool:
+    """Whether it works on floats and names no rounding, which lets ptxas fuse it."""
+    return is_float(instruction) and _ROUNDINGS.isdisjoint(instruction.modifiers)
 
 
 def is_integer_division(instruction: Instruction) -> bool:

@@ -12,7 +12,6 @@ from jaxcuda_ext._ptx.dataflow.chains import Chains, Definition, Merge, def_use_
 from jaxcuda_ext._ptx.dataflow.propagation import Propagation
 from jaxcuda_ext._ptx.ir import Function, Immediate, Instruction
 
-_ROUNDINGS = frozenset({"rn", "rz", "rm", "rp"})
 _APPROXIMATE = frozenset({"approx", "full"})
 _PASS_A_VALUE_ON = ("mov", "selp", "slct", "neg", "abs")
 _SCALES = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)  # what a product can be scaled by at no cost
@@ -22,7 +21,7 @@ _ARITHMETIC = ("add", "sub", "mul", "fma", "mad", "div", "min", "max")
 
 
 def leaves_rounding_open(instruction: Instruction) -> bool:
-    is_open_product = _is_product(instruction) and _names_no_rounding(instruction)
+    is_open_product = _is_product(instruction) and isa.leaves_rounding_open(instruction)
     return is_open_product or _is_approximate(instruction)
 
 
@@ -61,7 +60,7 @@ class Rounding:
     def _fusible_product(self) -> Instruction | None:
         for product in filter(_is_product, self._reached):
             for user in self._users_of(product):
-                if _names_no_rounding(product) and _may_add(user):
+                if isa.leaves_rounding_open(product) and _may_add(user):
                     return product
                 may_merge = _is_product(user) and (_is_scaling(product) or _is_scaling(user))
                 if may_merge and not self._always_met(product, user):
@@ -99,10 +98,6 @@ def _is_approximate(instruction: Instruction) -> bool:
     return not _APPROXIMATE.isdisjoint(instruction.modifiers)
 
 
-def _names_no_rounding(instruction: Instruction) -> bool:
-    return isa.is_float(instruction) and _ROUNDINGS.isdisjoint(instruction.modifiers)
-
-
 def _is_product(instruction: Instruction) -> bool:
     """A division may end in one."""
     return instruction.opcode in ("mul", "div") and isa.is_float(instruction)
@@ -114,7 +109,7 @@ def _is_scaling(product: Instruction) -> bool:
 
 def _may_add(user: Instruction) -> bool:
     """ptxas may turn a local array into registers, and inline a call."""
-    is_sum = user.opcode in _SUMS and _names_no_rounding(user)
+    is_sum = user.opcode in _SUMS and isa.leaves_rounding_open(user)
     is_kept = user.opcode == "st" and {"global", "shared"}.isdisjoint(user.modifiers)
     return is_sum or is_kept or user.opcode == "call"
 

@@ -12,7 +12,6 @@ from jaxcuda_ext._ptx.ir import Instruction, Operand, Register
 from jaxcuda_ext._ptx.passes.derivatives.code import Code, Namer
 from jaxcuda_ext._ptx.passes.derivatives.graph import Scope
 
-_ROUNDINGS = frozenset({"rn", "rz", "rm", "rp"})
 _FUSED_FORMS = (("f32",), ("ftz", "f32"), ("f64",))
 
 
@@ -50,8 +49,7 @@ def fuse_products(whole: Scope, namer: Namer) -> OpenResults:
 
 
 def _is_open(step: Instruction) -> bool:
-    is_plain = step.opcode in ("add", "sub", "mul") and _ROUNDINGS.isdisjoint(step.modifiers)
-    return is_plain and isa.is_float(step)
+    return step.opcode in ("add", "sub", "mul") and isa.leaves_rounding_open(step)
 
 
 def _fused(code: Code, total: Instruction, products: dict[Operand, Instruction]) -> bool:
