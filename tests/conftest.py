@@ -2,6 +2,7 @@ import os
 import tempfile
 
 import jax
+import pytest
 
 from support.images import compile_image, run_nvcc  # noqa: F401 (fixtures)
 
@@ -17,3 +18,12 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ["JAXCUDA_EXT_CACHE_DIR"] = folder.name
+
+
+def pytest_collection_modifyitems(config, items):
+    """Such a test still runs under checks, so that a false alarm in it is a failure."""
+    if config.getoption("--check-kernels"):
+        for item in items:
+            if mark := item.get_closest_marker("differs_when_checked"):
+                raises = mark.kwargs.get("raises", AssertionError)
+                item.add_marker(pytest.mark.xfail(raises=raises, reason="it differs when checked"))

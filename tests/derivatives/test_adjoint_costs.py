@@ -49,6 +49,7 @@ def by_columns(width, pitch):
         pytest.param(by_columns(48, 160), True, True, id="rows that blocks straddle"),
     ],
 )
+@pytest.mark.differs_when_checked
 def test_only_a_sole_owner_stores_plainly(functions, has_atomics, is_cleared):
     x = np.linspace(1, 2, 512, dtype=np.float32)
     ours, theirs = (jax.jit(lambda x, g, f=f: jax.vjp(f, x)[1](g)[0]) for f in functions)

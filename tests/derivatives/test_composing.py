@@ -222,6 +222,7 @@ def test_reverse_mode_builds_no_tangent_kernel(monkeypatch):
     assert_close(jax.jit(both(jax.vmap(mix)))(ROWS, ROWS), both(jax.vmap(mix_in_jax))(ROWS, ROWS))
 
 
+@pytest.mark.differs_when_checked
 def test_forward_mode_is_one_launch():
     lowered = jax.jit(pushed(mix)).trace(X, W).lower(lowering_platforms=("cuda",))
     assert lowered.as_text().count("jaxcuda_ext_launch") == 1

@@ -59,6 +59,7 @@ def pullback(fill, after, rounds):
     ],
 )
 @jax.enable_x64(True)
+@pytest.mark.differs_when_checked
 def test_a_tile_is_filled_again_or_saved(fill, after, saved):
     x, direction = np.random.default_rng(0).uniform(-1, 1, (2, 32))
     g = np.linspace(1, 2, 8)

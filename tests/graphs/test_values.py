@@ -76,6 +76,7 @@ def test_a_graph_leaves_other_calls_of_its_kernel_their_shared_memory():
         check_with_moving_buffers(small, expected)
 
 
+@pytest.mark.differs_when_checked
 def test_a_module_outlives_its_kernel_until_the_graph_is_dropped():
     def modules():
         jax.clear_caches()

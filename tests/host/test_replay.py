@@ -202,11 +202,13 @@ def test_a_possible_write_to_an_input_is_logged(caplog):
     assert len(re.findall("Function by_sign, .*private copy.* is lost", caplog.text)) == 1
 
 
+@pytest.mark.differs_when_checked
 def test_a_possible_write_to_an_input_costs_one_copy_for_all_launches():
     assert data_moves(by_sign, array((64,)), array((64,)), donate_argnums=1) == ["copy"]
 
 
 @pytest.mark.parametrize("function", [twice, fold, negate_middle])
+@pytest.mark.differs_when_checked
 def test_the_usual_case_is_the_custom_call_alone(function):
     donated = (0,) if function is negate_middle else ()
     assert not data_moves(function, array((64,)), donate_argnums=donated)
@@ -221,6 +223,7 @@ def test_workspace_is_neither_filled_nor_copied_in_a_loop():
     )
 
 
+@pytest.mark.differs_when_checked
 def test_memsets_and_launches_become_one_cuda_graph(tmp_path):
     def pad(x):
         return module.function("pad")(x, jx.Out(x))

@@ -92,6 +92,7 @@ def test_under_vmap(name, size):
 
 
 @each_algorithm
+@pytest.mark.differs_when_checked
 def test_an_export_compiles_for_a_gpu_with_no_copies(name):
     x = jax.ShapeDtypeStruct((1 << 20,), jnp.int32)
     compiled = deviceless.compile_for_gpu(

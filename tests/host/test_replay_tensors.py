@@ -30,6 +30,7 @@ torch::Tensor copied(torch::Tensor x, bool by_way_of_longs) {
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.bool_])
+@pytest.mark.differs_when_checked
 def test_a_returned_tensor_is_the_custom_calls_own_result(dtype):
     compiled = compile_for_gpu(lambda x: module.function("copied")(x, False), array((4, 8), dtype))
     assert not re.search(r" (copy|fusion|transpose)\(", compiled.as_text())

@@ -24,20 +24,24 @@ def moves_data(text):
     return re.findall(r" (copy|fusion|transpose)\(", text)
 
 
+@pytest.mark.differs_when_checked
 def test_a_call_is_one_custom_call_and_nothing_else():
     text = hlo(kernels.add_one, array((1000,)))
     assert text.count(f'custom_call_target="{LAUNCH_TARGET}"') == 1
     assert not moves_data(text)
 
 
+@pytest.mark.differs_when_checked
 def test_a_donated_inout_is_updated_in_place():
     assert not moves_data(hlo(kernels.repeat(kernels.increment, 3), array((64,)), donate_argnums=0))
 
 
+@pytest.mark.differs_when_checked
 def test_a_dead_inout_is_updated_in_place():
     assert not moves_data(hlo(lambda x: kernels.increment(kernels.add_one(x)), array((64,))))
 
 
+@pytest.mark.differs_when_checked
 def test_a_live_inout_is_copied_once():
     assert moves_data(hlo(kernels.repeat(kernels.increment, 3), array((64,))))
     assert hlo(kernels.repeat(kernels.increment, 3), array((64,))).count(" copy(") == 1
@@ -58,6 +62,7 @@ def test_a_scan_carry_is_updated_in_place():
 
 
 @pytest.mark.parametrize("unroll", [1, 2])
+@pytest.mark.differs_when_checked
 def test_a_loop_of_one_kernel_copies_its_carry_unless_it_is_unrolled(unroll):
     def f(x):
         return jax.lax.fori_loop(0, 10, lambda _, x: kernels.add_one(x), x, unroll=unroll)
@@ -66,6 +71,7 @@ def test_a_loop_of_one_kernel_copies_its_carry_unless_it_is_unrolled(unroll):
     assert len(copies) == 2 - unroll
 
 
+@pytest.mark.differs_when_checked
 def test_a_chain_of_calls_becomes_a_cuda_graph(tmp_path):
     text = deviceless.thunks(kernels.repeat(kernels.add_one, 8), array((64,)), folder=tmp_path)
     top_level = re.findall(r"^\d+: (k\w+)", text, re.MULTILINE)
@@ -86,6 +92,7 @@ def test_slices_are_not_folded_into_the_call(function):
     assert LAUNCH_TARGET in text[text.index("\nENTRY") :]
 
 
+@pytest.mark.differs_when_checked
 def test_operands_and_results_are_row_major():
     text = hlo(lambda x: kernels.add_one(x.T).T, array((8, 16)))
     (call,) = (line for line in text.splitlines() if LAUNCH_TARGET in line)

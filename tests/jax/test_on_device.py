@@ -78,6 +78,7 @@ def test_threads_never_see_each_others_module_variables():
     assert in_eight_threads(work) == [200, 1600] * 4
 
 
+@pytest.mark.differs_when_checked
 def test_retracing_loads_the_module_once():
     source = "__global__ void k(int n, int* out) { *out = n + 918273; }"
     before = _core.module_load_count()
@@ -149,6 +150,7 @@ def test_ptx_runs_with_no_compiler_installed():
 @pytest.mark.parametrize(
     ("blocking", "expected"), [("0", "ILLEGAL_ADDRESS"), ("1", "jaxcuda_ext: kernel crash")]
 )
+@pytest.mark.differs_when_checked
 def test_a_kernel_fault_is_an_exception_and_not_a_crash(blocking, expected):
     script = """
         import jax, jaxcuda_ext as jx

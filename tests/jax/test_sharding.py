@@ -63,6 +63,7 @@ def test_a_sharded_operand_gives_the_right_answer(kind, sets_mesh, wrap):
 
 
 @either_mesh
+@pytest.mark.differs_when_checked
 def test_a_kernel_that_only_asserts_is_kept_on_any_mesh(kind):
     source = "__global__ void check(const float* x) { if (x[0] < 0) __trap(); }"
     kernel = jx.Module.from_source(source).kernel("check")
@@ -118,6 +119,7 @@ def test_a_kernel_can_be_a_scan_carry_under_shard_map(kind):
 
 @either_mesh
 @pytest.mark.parametrize("batching", ["auto", "loop"])
+@pytest.mark.differs_when_checked
 def test_vmap_over_a_sharded_axis_stays_on_its_shards(kind, batching):
     def one(a, x, shared):
         y = kernels.kernel("saxpy")(6, a, x, shared, jx.Out(x), grid=1, block=6, batching=batching)

@@ -150,6 +150,7 @@ def stored_call(f, *shapes):
         ("variable", "auto", 0),
     ],
 )
+@pytest.mark.differs_when_checked
 def test_a_batch_is_one_custom_call_and_where_possible_one_launch(name, batching, fused):
     f = jax.vmap(jax.vmap(function_of(name, batching=batching)))
     assert f"batch_is_fused = {fused}" in stored_call(f, (2, 3), (2, 3, 8), (2, 3, 8))

@@ -111,6 +111,7 @@ def test_a_copy_changes_no_result():
 
 
 @pytest.mark.gpu
+@pytest.mark.differs_when_checked(raises=jax.errors.JaxRuntimeError)
 def test_the_callers_array_survives_a_write_that_could_not_be_foreseen():
     x, call, flags = jnp.asarray(X) + 0, calling(CHOSEN), jnp.ones(3, "int32")
     for got in (call(x, flags[0]), jax.jit(call)(x, 1), jax.vmap(call, (None, 0))(x, flags)):

@@ -113,6 +113,7 @@ def test_an_export_keeps_its_tables():
         assert_array_equal(saved.call([X, 2 * X], [X, X]), [2 * X, 3 * X])
 
 
+@pytest.mark.differs_when_checked
 def test_donated_entries_are_not_copied():
     arrays = [deviceless.array((4,))] * 3
     compiled = deviceless.compile_for_gpu(updated, arrays, arrays, donate_argnums=1)

@@ -49,6 +49,7 @@ def test_a_ref_that_is_closed_over_is_updated_in_order_in_a_loop():
     assert_array_equal(ref[...], 7 * X)
 
 
+@pytest.mark.differs_when_checked
 def test_a_ref_is_not_copied():
     def f(y, x):
         ref = jax.new_ref(y)

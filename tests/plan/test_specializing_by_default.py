@@ -133,6 +133,7 @@ def test_many_call_sites_with_the_same_integers_assemble_once(module, assemblies
 
 
 @pytest.mark.parametrize(("setting", "count"), [(None, 4), (True, 7), (False, 0)])
+@pytest.mark.differs_when_checked
 def test_a_counter_outside_jit_stops_assembling(setting, count, module, assemblies):
     for step in range(7):
         found = call(module.kernel("rotate", specialize=setting), X, step)
@@ -142,12 +143,14 @@ def test_a_counter_outside_jit_stops_assembling(setting, count, module, assembli
     assert not any("rem." in print_ptx(each.args[1]) for each in assemblies.call_args_list)
 
 
+@pytest.mark.differs_when_checked
 def test_so_does_a_host_functions_counter(assemblies):
     steps = jx.Module.from_source(ROTATE + STEPS).function("steps")
     lowered(lambda x: steps(x, jx.Out(x), 30), X)
     assert assemblies.call_count == 4
 
 
+@pytest.mark.differs_when_checked
 def test_a_size_that_changes_with_the_shapes_is_no_counter(module, assemblies):
     for size in range(2, 8):
         assert_array_equal(call(module.kernel("rotate"), X[:size]), np.roll(X[:size], -1))
@@ -174,6 +177,7 @@ def test_the_registers_that_cost_no_occupancy(registers, threads, spare):
 
 
 @pytest.mark.parametrize(("setting", "is_used"), [(None, False), (True, True)])
+@pytest.mark.differs_when_checked
 def test_a_version_that_spills_is_used_only_if_asked_for(setting, is_used, caplog):
     kernel = jx.Module.from_source(
         """

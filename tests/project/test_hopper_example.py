@@ -17,6 +17,7 @@ import hopper_symmetrize
 from hopper_symmetrize import can_run_on, symmetrize
 
 
+@pytest.mark.differs_when_checked
 def test_it_compiles_for_an_h100_to_one_call():
     compiled = deviceless.compile_for_gpu(symmetrize, deviceless.array((100, 100)))
     assert compiled.as_text().count("custom-call(") == 1

@@ -11,6 +11,7 @@ from jaxcuda_ext._ptx.parse import bodies, modules
 from support.machine_code import assert_round_trips
 
 
+@pytest.mark.differs_when_checked
 def test_a_call_parses_its_ptx_once_and_only_the_functions_that_it_uses(monkeypatch):
     parsed = []
 
