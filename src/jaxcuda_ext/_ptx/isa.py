@@ -156,7 +156,7 @@ def is_float(instruction: Instruction) -> bool:
     return any(modifier.startswith(_FLOAT_TYPES) for modifier in instruction.modifiers)
 
 
-def leaves_rounding_open(instruction: Instruction) -> bool:
+def names_no_rounding(instruction: Instruction) -> bool:
     """Whether it works on floats and names no rounding, which lets ptxas fuse it."""
     return is_float(instruction) and _ROUNDINGS.isdisjoint(instruction.modifiers)
 

@@ -21,7 +21,7 @@ _ARITHMETIC = ("add", "sub", "mul", "fma", "mad", "div", "min", "max")
 
 
 def leaves_rounding_open(instruction: Instruction) -> bool:
-    is_open_product = _is_product(instruction) and isa.leaves_rounding_open(instruction)
+    is_open_product = _is_product(instruction) and isa.names_no_rounding(instruction)
     return is_open_product or _is_approximate(instruction)
 
 
@@ -60,7 +60,7 @@ class Rounding:
     def _fusible_product(self) -> Instruction | None:
         for product in filter(_is_product, self._reached):
             for user in self._users_of(product):
-                if isa.leaves_rounding_open(product) and _may_add(user):
+                if isa.names_no_rounding(product) and _may_add(user):
                     return product
                 may_merge = _is_product(user) and (_is_scaling(product) or _is_scaling(user))
                 if may_merge and not self._always_met(product, user):
@@ -109,7 +109,7 @@ def _is_scaling(product: Instruction) -> bool:
 
 def _may_add(user: Instruction) -> bool:
     """ptxas may turn a local array into registers, and inline a call."""
-    is_sum = user.opcode in _SUMS and isa.leaves_rounding_open(user)
+    is_sum = user.opcode in _SUMS and isa.names_no_rounding(user)
     is_kept = user.opcode == "st" and {"global", "shared"}.isdisjoint(user.modifiers)
     return is_sum or is_kept or user.opcode == "call"
 

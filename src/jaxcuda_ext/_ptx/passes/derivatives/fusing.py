@@ -49,7 +49,7 @@ def fuse_products(whole: Scope, namer: Namer) -> OpenResults:
 
 
 def _is_open(step: Instruction) -> bool:
-    return step.opcode in ("add", "sub", "mul") and isa.leaves_rounding_open(step)
+    return step.opcode in ("add", "sub", "mul") and isa.names_no_rounding(step)
 
 
 def _fused(code: Code, total: Instruction, products: dict[Operand, Instruction]) -> bool:
