@@ -28,9 +28,9 @@ def place_members(
     fields, zeros = param.fields, bytes(param.size)
     if fields is None:
         raise Mismatch(
-            "a struct whose layout is known, so not one from PTX or a cubin, or one with a union "
-            "or a bit-field",
-            "Load its source, or have the kernel take the members as separate parameters.",
+            "a struct whose layout is known",
+            "The layout is not known in PTX or a cubin, nor where there is a union or a bit-field. "
+            "Load the source, or have the kernel take the members as separate parameters.",
         )
     if isinstance(value, Members) and not param.is_array and _goes_by_name(param, value):
         return _by_name(param, value)
