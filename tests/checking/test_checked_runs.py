@@ -1,7 +1,8 @@
 """One test covers many accesses, and several rounds of a loop. It must miss none of them."""
 
 import random
-from itertools import pairwise
+from contextlib import nullcontext
+from itertools import pairwise, product
 
 import jax
 import numpy as np
@@ -114,3 +115,58 @@ def test_a_16_bit_address_wraps_before_its_offset_is_added():
     cvt.u16.u32 h, a; ld.shared.u32 v, [h]; add.u16 g, h, -2048; ld.shared.u32 v, [g+2048];""")
     first_load = [each.opcode for each in steps].index("ld")
     assert "add.u16" in [each.mnemonic for each in steps[:first_load]]
+
+
+def walk(distances, to_bytes):
+    """Sums the ints of x whose 32-bit indices are at these distances from the first."""
+    loads = "".join(
+        f"""
+      add.s32 j, i, {distance}; {to_bytes}
+      add.s64 at, x, offset; ld.global.u32 v, [at]; add.u32 sum, sum, v;"""
+        for distance in distances
+    )
+    return jx.Module.from_ptx(f"""
+    .version 8.0
+    .target sm_80
+    .address_size 64
+    .entry walk(.param .u64 array, .param .u64 result, .param .u32 first, .param .s64 shift) {{
+      .reg .b64 x, y, at, offset; .reg .b32 i, j, v, sum;
+      ld.param.u64 x, [array]; ld.param.u64 y, [result]; ld.param.u32 i, [first];
+      ld.param.s64 offset, [shift]; add.s64 x, x, offset; mov.u32 sum, 0;{loads}
+      st.global.u32 [y], sum;
+    }}""").kernel("walk", signature="const int*, int*, unsigned, long", specialize=False)
+
+
+def signed(bits):
+    return (bits + 2**31) % 2**32 - 2**31
+
+
+def unsigned(bits):
+    return bits % 2**32
+
+
+WIDENINGS = {
+    "mul.wide.s32 offset, j, 4;": lambda j: 4 * signed(j),
+    "mul.wide.u32 offset, 4, j;": lambda j: 4 * unsigned(j),
+    "mad.wide.s32 offset, j, -4, 8;": lambda j: 8 - 4 * signed(j),
+    "cvt.s64.s32 offset, j; shl.b64 offset, offset, 2;": lambda j: 4 * signed(j),
+    "cvt.u64.u32 offset, j; mul.lo.s64 offset, offset, 4;": lambda j: 4 * unsigned(j),
+    "shl.b32 j, j, 2; cvt.u64.u32 offset, j;": lambda j: unsigned(4 * j),
+    "sub.s32 j, 5, j; mul.wide.s32 offset, j, 4;": lambda j: 4 * signed(5 - j),
+}
+
+
+@pytest.mark.parametrize("widening", WIDENINGS)
+def test_an_index_that_wraps_is_not_taken_for_a_neighbour(widening):
+    distances, to_bytes = (0, 2, -2), WIDENINGS[widening]
+    kernel, x, outcomes = walk(distances, widening), np.arange(5, dtype=np.int32) ** 2, set()
+    for edge, step in product((0, 2**31), (-3, -2, 1, 2, 4, 7, 8)):
+        first = unsigned(edge + step)
+        shift = 8 - to_bytes(first)  # The first read is of x[2].
+        reads = [(shift + to_bytes(first + each)) // 4 for each in distances]
+        outcomes.add(is_good := all(0 <= each < 5 for each in reads))
+        expectation = nullcontext() if is_good else pytest.raises(ERROR, match=r"^\w+: Kernel walk")
+        with jx.checked(), expectation:
+            total = kernel(x, jx.Out((), "i4"), first, shift, grid=1, block=1).item()
+        assert not is_good or total == x[reads].sum()
+    assert outcomes == {True, False}

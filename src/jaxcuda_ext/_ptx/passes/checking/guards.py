@@ -42,9 +42,12 @@ class Guards:
     def __init__(self, editor: Editor, extents: Extents) -> None:
         self._new, self._extents = editor.register, extents
 
-    def quick(self, spans: Spans, is_good: Register) -> Iterator[Instruction]:
-        """Sets `is_good` if all of each span is aligned, and inside one of its extents."""
+    def quick(
+        self, spans: Spans, conditions: Sequence[Register], is_good: Register
+    ) -> Iterator[Instruction]:
+        """Sets `is_good` if the conditions hold, and each span is aligned and inside an extent."""
         yield op("mov.pred", is_good, 1)
+        yield from (op("and.pred", is_good, is_good, each) for each in conditions)
         low_bits: dict[int, Register] = {}  # of all the addresses that need each alignment
         for stretch, span in spans.items():
             bits, low = _bits(stretch.space), self._new("low", ".b32")

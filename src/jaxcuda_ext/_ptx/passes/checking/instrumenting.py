@@ -25,6 +25,7 @@ from jaxcuda_ext._ptx.ir import (
     Symbol,
     Variable,
     named_in,
+    type_bytes,
 )
 from jaxcuda_ext._ptx.launches import uses_device_runtime
 from jaxcuda_ext._ptx.passes.checking.accesses import accesses_of
@@ -36,7 +37,7 @@ from jaxcuda_ext._ptx.passes.checking.guards import (
     Spans,
     opposite,
 )
-from jaxcuda_ext._ptx.passes.checking.runs import Runs, is_collective, passes_argument, plain_bytes
+from jaxcuda_ext._ptx.passes.checking.runs import Runs, is_collective, passes_argument
 from jaxcuda_ext._ptx.passes.checking.runtime import (
     ADDRESSES,
     ASSERT,
@@ -147,12 +148,12 @@ class _Instrumenter:
             first, start = run.instructions[0], start + len(run.instructions)
             if not run.spans:
                 yield from self._exactly(first)
-            elif is_collective(self._sites[first]):
+            elif is_collective(self._sites.get(first, ())):
                 yield from self._exactly(first, run.spans)
             else:
                 slow = [line for each in run.instructions for line in self._exactly(each)]
                 yield from run.preparation
-                yield from self._unless_good(run.spans, slow, run.instructions)
+                yield from self._unless_good(run.spans, slow, run.instructions, run.conditions)
 
     def _unrolled(self, block: Block, after: str) -> Iterator[Line]:
         """Several rounds of a loop of one block at once, or on to the code for one round."""
@@ -163,20 +164,23 @@ class _Instrumenter:
             return
         is_good, one_round = self._editor.register("good", ".pred"), self._editor.name("round")
         yield from run.preparation
-        yield op("mov.pred", is_good, 1)
-        yield from (op("and.pred", is_good, is_good, each) for each in run.conditions)
+        yield from self._guards.quick({}, run.conditions, is_good)
         yield op("bra", Symbol(one_round), guard=opposite(is_good))
-        yield from self._guards.quick(run.spans, is_good)
+        yield from self._guards.quick(run.spans, (), is_good)
         yield op("bra", Symbol(one_round), guard=opposite(is_good))
         yield from (*run.instructions, replace(jump), op("bra", Symbol(after)))
         yield Block(one_round, ())
 
     def _unless_good(
-        self, spans: Spans, slow: Iterable[Line], fast: Iterable[Line]
+        self,
+        spans: Spans,
+        slow: Iterable[Line],
+        fast: Iterable[Line],
+        conditions: Sequence[Register] = (),
     ) -> Iterator[Line]:
         is_good = self._editor.register("good", ".pred")
         cold, after = self._editor.name("doubt"), self._editor.name("after")
-        yield from self._guards.quick(spans, is_good)
+        yield from self._guards.quick(spans, conditions, is_good)
         yield op("bra", Symbol(cold), guard=opposite(is_good))
         yield from fast
         yield Block(after, ())
@@ -208,7 +212,7 @@ class _Instrumenter:
         results, sources = isa.split_operands(instruction)
         for result in named_in([results]):
             is_read = result in named_in(sources)
-            if isinstance(result, Register) and not is_read and (size := plain_bytes(result)):
+            if isinstance(result, Register) and not is_read and (size := _plain_bytes(result)):
                 yield op(f"mov.b{8 * size}", result, 0)
         yield replace(instruction, guard=is_good)
         yield Block(after, ())
@@ -272,6 +276,12 @@ def _count_of(instruction: Instruction) -> Operand | None:
         instruction.operands[1:-1] if "red" in instruction.modifiers else instruction.operands
     )
     return operands[1] if is_barrier and operands[1:] else None
+
+
+def _plain_bytes(register: Register) -> int | None:
+    """Its size, if `mov` can set it to a number."""
+    size = type_bytes(register.type)
+    return size if size in (2, 4, 8) and register.type.count(".") == 1 else None
 
 
 def _jumps_to_itself(block: Block) -> bool:
