@@ -75,6 +75,7 @@ def test_it_refuses_to_profile_tracing():
 
 
 @pytest.mark.gpu
+@pytest.mark.differs_when_checked
 def test_it_counts_the_kernels_of_the_block_and_no_others():
     x, sine = jnp.ones(256), jax.jit(jnp.sin)
     sine(add(1, add(2, x)))
@@ -91,6 +92,7 @@ def test_it_counts_the_kernels_of_the_block_and_no_others():
 
 
 @pytest.mark.gpu
+@pytest.mark.differs_when_checked
 def test_it_counts_the_kernels_in_a_graph_that_was_made_before_the_block():
     @jax.jit
     def chain(x):

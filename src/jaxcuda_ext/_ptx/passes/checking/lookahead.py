@@ -33,12 +33,14 @@ class Run(NamedTuple):
     conditions: Sequence[Register] = ()  # what else must be true
 
 
-class _Place(NamedTuple):
+class _Foreseen(NamedTuple):
+    """A value, as a constant distance from one that is known at the start."""
+
     root: Root
     distance: int = 0
 
 
-class _Slope(NamedTuple):
+class _Linear(NamedTuple):
     """How far a result moves when one of its sources moves by one."""
 
     factor: int
@@ -52,11 +54,11 @@ class Lookahead:
         self._new, self._extents = editor.register, extents
         self._spans: Spans = {}
         # Each register that has been set. None if it cannot be foreseen.
-        self._places: dict[str, _Place | None] = {}
+        self._places: dict[str, _Foreseen | None] = {}
         self._copies: dict[str, Instruction] = {}  # by the new register that each one sets
         self._results: dict[object, Register] = {}  # of the copies, by what they compute
         # By copy: the sums that are taken not to wrap in its type.
-        self._unwrapped: dict[str, list[_Place]] = defaultdict(list)
+        self._unwrapped: dict[str, list[_Foreseen]] = defaultdict(list)
 
     def run(self, instructions: Sequence[Instruction], conditions: Sequence[Register] = ()) -> Run:
         needed = {each.name for each in (*conditions, *(stretch.root for stretch in self._spans))}
@@ -105,8 +107,8 @@ class Lookahead:
             root = self._add_copy(op(f"add.s{8 * type_bytes(root.type)}", root, root, distance))
         return replace(root, negated=operand.negated)
 
-    def _place_of(self, name: Root) -> _Place | None:
-        return self._places.get(name.name, _Place(name))
+    def _place_of(self, name: Root) -> _Foreseen | None:
+        return self._places.get(name.name, _Foreseen(name))
 
     def _stretch(self, site: CheckedSite) -> tuple[AlignedStretch, range] | None:
         access, base = site.access, site.access.address.base
@@ -120,7 +122,7 @@ class Lookahead:
         )
         return stretch, range(start, start + access.at_most)
 
-    def _result_of(self, instruction: Instruction) -> _Place | None:
+    def _result_of(self, instruction: Instruction) -> _Foreseen | None:
         result, sources = isa.split_operands(instruction)
         is_whole = isinstance(result, Register) and not result.selector
         if not (is_whole and result and instruction.opcode in _ARITHMETIC):
@@ -141,9 +143,9 @@ class Lookahead:
                 return None
         root = self._add_copy(replace(instruction, operands=(result, *values), pragmas=()))
         self._unwrapped[root.name] += unwrapped
-        return _Place(root, distance)
+        return _Foreseen(root, distance)
 
-    def _moved(self, instruction: Instruction) -> _Place | None:
+    def _moved(self, instruction: Instruction) -> _Foreseen | None:
         """Follows a copy of a register, or its sum with a constant, which needs no new root."""
         kind, _, ptx_type = instruction.mnemonic.rpartition(".")
         if ptx_type not in _WORDS:
@@ -158,25 +160,25 @@ class Lookahead:
         if step is None or not (place := self._word_place(instruction, source)):
             return None
         distance = place.distance + read_as(-step if kind == "sub" else step, f"s{ptx_type[1:]}")
-        return _Place(place.root, distance) if abs(distance) < _FARTHEST else None
+        return _Foreseen(place.root, distance) if abs(distance) < _FARTHEST else None
 
-    def _slopes(self, instruction: Instruction) -> dict[int, _Slope]:
+    def _slopes(self, instruction: Instruction) -> dict[int, _Linear]:
         """By their indices, the sources in which the result is linear."""
         *kind, ptx_type = instruction.mnemonic.split(".")
         if ptx_type not in _WORDS:
             return {}
         match kind, [self._number(instruction, each) for each in instruction.operands[1:]]:
             case ["add" | "sub" as opcode], _:
-                return {0: _Slope(1), 1: _Slope(1 if opcode == "add" else -1)}
+                return {0: _Linear(1), 1: _Linear(1 if opcode == "add" else -1)}
             case ["cvt", "s64" | "u64"], _ if ptx_type.endswith("32"):
-                return {0: _Slope(1, widens=True)}
+                return {0: _Linear(1, widens=True)}
             case ["shl"], [_, int(bits)] if 0 <= bits < 32:
-                return {0: _Slope(1 << bits)}
+                return {0: _Linear(1 << bits)}
             case ["mul" | "mad", "lo" | "wide" as part], [first, second, *_]:
                 index, factor = (1, first) if second is None else (0, second)
                 if factor is None:
-                    return {2: _Slope(1)}
-                return {index: _Slope(read_as(factor, ptx_type), part == "wide"), 2: _Slope(1)}
+                    return {2: _Linear(1)}
+                return {index: _Linear(read_as(factor, ptx_type), part == "wide"), 2: _Linear(1)}
         return {}
 
     def _number(self, instruction: Instruction, operand: Operand) -> int | None:
@@ -184,7 +186,7 @@ class Lookahead:
         is_reached = instruction in analysis.reached
         return analysis.value_of(instruction, operand).number if is_reached else None
 
-    def _word_place(self, instruction: Instruction, source: Operand) -> _Place | None:
+    def _word_place(self, instruction: Instruction, source: Operand) -> _Foreseen | None:
         """Of a whole integer register. `cvt` may read only the low half of one."""
         if not isinstance(source, Register) or source != Register(source.name, source.type):
             return None
