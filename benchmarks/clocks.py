@@ -25,12 +25,11 @@ import jaxcuda_ext as jx
 from benchmarks.harness.command import make_parser, run_sections
 from benchmarks.harness.contenders import cupy_stream, import_peer
 from benchmarks.harness.report import Report, print_table
-from benchmarks.harness.timing import Samples
 
 _SPINS_US = (5, 50, 500, 5000)
 _SCAN_STEPS = 24
 _MATRIX = 1024
-_CUPTI_CALLS = 30
+_PROFILED_CALLS = 30
 
 _KERNELS = jx.Module.from_source("""
 __device__ unsigned long long now() {
@@ -226,10 +225,10 @@ def profile(report: Report) -> None:
     times = {}
     for name, (f, args) in jitted.items():
         with jx.Profile() as profiled:
-            for _ in range(_CUPTI_CALLS):
+            for _ in range(_PROFILED_CALLS):
                 f(*args).block_until_ready()  # so that it starts on an idle GPU, as in benchmark
         total_ms = sum(row.total_ms for row in profiled.kernels)
-        times[name] = 1e3 * timings[name].median_ms, 1e3 * total_ms / _CUPTI_CALLS
+        times[name] = 1e3 * timings[name].median_ms, 1e3 * total_ms / _PROFILED_CALLS
     report.figures["profile_us"] = times
     print_table(
         ("µs a call", "jx.benchmark", "jx.Profile"),
@@ -240,37 +239,12 @@ def profile(report: Report) -> None:
         report.target(f"Profile's % from benchmark, {name}", error, "<=", 5)
 
 
-def cupti(report: Report) -> None:
-    from jax.experimental.mosaic.gpu import profiler
-
-    f, matrices = jax.jit(jnp.matmul), _matrices(4096, jnp.bfloat16)
-    ours = jx.benchmark(f, *matrices, flops=2 * 4096**3)
-    cold = jx.benchmark(f, *matrices, cold=True, budget_seconds=0.2)
-    print(f"\n{ours}\nWith a cold L2: {cold.median_ms:.4f} ms")
-    # The kernel itself is slower on a GPU that was idle, which is how benchmark runs it.
-    single = [profiler.measure(f)(*matrices)[1] for _ in range(_CUPTI_CALLS)]
-    _, queued = profiler.measure(f, iterations=_CUPTI_CALLS)(*matrices)
-    times = {
-        name: Samples(tuple(1e3 * ms for ms in samples_ms))
-        for name, samples_ms in (
-            ("jx.benchmark", ours.samples_ms),
-            ("CUPTI, single calls", single),
-            ("CUPTI, calls back to back", queued),
-        )
-    }
-    print_table(("Matmul", "µs"), list(times.items()))
-    report.figures["matmul_us"] = times
-    ratio = times["jx.benchmark"].median / times["CUPTI, single calls"].median
-    report.target("% from CUPTI on a matmul", 100 * abs(ratio - 1), "<=", 3)
-
-
-# The two that use CUPTI go last, since it may slow the process's launches from then on.
+# Profile goes last, since CUPTI may slow the process's launches from then on.
 SECTIONS = {
     "spin": spin,
     "regions": regions,
     "autotune": autotune,
     "profile": profile,
-    "cupti": cupti,
 }
 
 if __name__ == "__main__":

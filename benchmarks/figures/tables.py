@@ -157,10 +157,9 @@ def _clocks(figures: Results) -> Iterable[str]:
         ("Error in µs, on a spin of", *(f"{int(us):,} µs" for us in figures["spin"]["truth_us"])),
         [(name, *(f"{error:+.1f}" for error in row.values())) for name, row in errors.items()],
     )
-    yield _medians("A bfloat16 matmul of 4096³", "µs", figures["matmul_us"])
     yield _table(
         ("µs a call", "jx.benchmark", "jx.Profile"),
-        [(name, *times) for name, times in figures.get("profile_us", {}).items()],
+        [(name, *times) for name, times in figures["profile_us"].items()],
     )
 
 
