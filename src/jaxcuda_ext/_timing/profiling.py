@@ -22,7 +22,9 @@ _LONGEST_PRINTED_NAME = 60
 _INCOMPLETE = (
     "JAX's profiler did not record the whole block; its own messages are on stderr. It needs the "
     "CUPTI library that jax[cuda13] or jax[cuda12] installs, and cannot share that with Nsight, "
-    "compute-sanitizer or another profiler. It also stops after about two million events."
+    "compute-sanitizer or another profiler. It also stops after about two million events. If its "
+    "messages name cuptiSubscribeV2, CUPTI is too old for this jax: upgrade nvidia-cuda-cupti, or "
+    "set XLA_FLAGS=--xla_gpu_enable_cupti_multi_subscriber=false."
 )
 
 
