@@ -170,3 +170,41 @@ def test_an_index_that_wraps_is_not_taken_for_a_neighbour(widening):
             total = kernel(x, jx.Out((), "i4"), first, shift, grid=1, block=1).item()
         assert not is_good or total == x[reads].sum()
     assert outcomes == {True, False}
+
+
+def run_checked(body, i):
+    """The body sets `v`. It has 8 shared ints at `s`, and the ints from 0 to 7 at `x`."""
+    kernel = jx.Module.from_ptx(f"""
+    .version 8.0
+    .target sm_80
+    .address_size 64
+    .shared .align 4 .b32 s[8];
+    .entry walk(.param .u64 array, .param .u64 result, .param .u32 number) {{
+      .reg .b64 x, y, at; .reg .b32 i, j, v; .reg .f32 f; .reg .f64 d;
+      ld.param.u64 x, [array]; ld.param.u64 y, [result]; ld.param.u32 i, [number];
+      {body}
+      st.global.u32 [y], v;
+    }}""").kernel("walk", signature="const int*, int*, unsigned", specialize=False)
+    with jx.checked():
+        return kernel(np.arange(8, dtype=np.int32), jx.Out((), "i4"), i, grid=1, block=1).item()
+
+
+@pytest.mark.parametrize(
+    "to_bytes",
+    [
+        "shl.b32 f, j, 2; mov.b32 j, f; cvt.u64.u32 at, j;",
+        "cvt.u64.u32 at, j; shl.b64 d, at, 2; mov.b64 at, d;",
+    ],
+)
+def test_an_index_may_pass_through_a_float_register(to_bytes):
+    body = f"add.s32 j, i, 1; {to_bytes} add.s64 at, x, at; ld.global.u32 v, [at];"
+    assert run_checked(body, 6) == 7
+    with pytest.raises(ERROR, match=r"^\w+: Kernel walk: out-of-bounds 4-byte read"):
+        run_checked(body, 7)
+
+
+def test_shared_accesses_that_are_gigabytes_apart_are_tested_apart():
+    body = """mov.u32 j, s; add.s32 j, j, i;
+    st.shared.u32 [j+-0x70000000], i; ld.shared.u32 v, [j+0x70000000];"""
+    with pytest.raises(ERROR, match=r"^\w+: Kernel walk: out-of-bounds 4-byte read"):
+        run_checked(body, 0x70000000)

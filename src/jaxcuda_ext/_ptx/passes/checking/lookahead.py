@@ -15,6 +15,7 @@ from jaxcuda_ext._ptx.passes.editing import Editor, op
 _MOST_QUICK_EXTENTS = 4
 # An address that is computed ahead holds registers until it is used.
 _MOST_ADDRESSES_AHEAD = 8
+# Distances and spans stay below this, so that a test in 32 bits cannot wrap.
 _FARTHEST = 2**30
 # On integers, these give the same result wherever they run.
 _ARITHMETIC = frozenset(
@@ -79,7 +80,8 @@ class Lookahead:
             stretch, span = found
             old = spans.get(stretch, span)
             spans[stretch] = range(min(old.start, span.start), max(old.stop, span.stop))
-            if sum(each.root.name in self._copies for each in spans) > _MOST_ADDRESSES_AHEAD:
+            ahead = sum(each.root.name in self._copies for each in spans)
+            if ahead > _MOST_ADDRESSES_AHEAD or len(spans[stretch]) >= _FARTHEST:
                 return False
         self._spans = spans
         return True
@@ -129,7 +131,9 @@ class Lookahead:
             return None
         if moved := self._moved(instruction):
             return moved
-        slopes, distance, unwrapped = self._slopes(instruction), 0, []
+        # A distance is added to its root, so that must be an integer register too.
+        is_word = isinstance(result, Register) and result.type[1:] in _WORDS
+        slopes, distance, unwrapped = self._slopes(instruction) if is_word else {}, 0, []
         values: list[Operand] = []
         for index, source in enumerate(sources):
             slope, place = slopes.get(index), self._word_place(instruction, source)
