@@ -126,14 +126,15 @@ class Lookahead:
 
     def _result_of(self, instruction: Instruction) -> _Foreseen | None:
         result, sources = isa.split_operands(instruction)
-        is_whole = isinstance(result, Register) and not result.selector
-        if not (is_whole and result and instruction.opcode in _ARITHMETIC):
+        if instruction.opcode not in _ARITHMETIC:
+            return None
+        if not isinstance(result, Register) or result.selector:
             return None
         if moved := self._moved(instruction):
             return moved
         # A distance is added to its root, so that must be an integer register too.
-        is_word = isinstance(result, Register) and result.type[1:] in _WORDS
-        slopes, distance, unwrapped = self._slopes(instruction) if is_word else {}, 0, []
+        slopes = self._slopes(instruction) if result.type[1:] in _WORDS else {}
+        distance, unwrapped = 0, []
         values: list[Operand] = []
         for index, source in enumerate(sources):
             slope, place = slopes.get(index), self._word_place(instruction, source)
